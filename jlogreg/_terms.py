@@ -1,0 +1,33 @@
+"""What links, losses and penalties have in common: they are callable pytrees."""
+
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+
+def static(default: Any) -> Any:
+    """Declare a dataclass field that is part of a pytree's structure, not a leaf."""
+    return field(default=default, metadata={"static": True})
+
+
+def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a plain function sit inside a pytree that is passed to `jit`."""
+    return Partial(function) if jax.tree_util.all_leaves([function]) else function
+
+
+def parameter(name: str, value: Any, low: float = -np.inf, high: float = np.inf) -> Any:
+    """Check a parameter that is known now. A traced one outside its range becomes NaN."""
+    if isinstance(value, jax.core.Tracer):
+        return jax.numpy.where((value >= low) & (value <= high), value, np.nan)
+    try:
+        # NumPy keeps float64 while JAX's x64 flag is off.
+        number = np.array(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be numeric, but it is {value!r}.") from error
+    if not (np.isfinite(number) & (number >= low) & (number <= high)).all():
+        raise ValueError(f"{name} must be finite and lie in [{low:g}, {high:g}], but it is {value!r}.")
+    return number
