@@ -1,0 +1,180 @@
+"""The objective and its derivatives: autodiff on the rows, matrix products for the rest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlogreg._terms import static
+from jlogreg.losses import Loss
+from jlogreg.penalties import Penalty
+from jlogreg.problem.design import Design
+
+Operator = Callable[[Array], Array]
+Parameters = tuple[Array, Array]  # `(coef, intercept)`, as users see them.
+
+# Losses written with `abs` and `maximum` have the wrong derivative at exactly 0, where a cold start sits.
+_OFF_THE_KINK = 1e-30
+
+
+class Point(NamedTuple):
+    """Parameters, with everything about them that costs a pass over the rows."""
+
+    theta: Array
+    scores: Array
+    value: Array
+    residuals: Array  # The objective's gradient in the scores.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    """`sum weights * loss(scores, targets) + score_term(scores) + strength * penalty(coef)`."""
+
+    design: Design
+    targets: Array  # (m, n)
+    weights: Array
+    offset: Array | None
+    row_data: Any
+    loss: Loss
+    score_term: Callable[[Array], Array] | None
+    penalty: Penalty
+    valid: Array  # False where traced input broke a rule that a plain call would have refused.
+    strength: Any = None  # 1 / C
+    units: Any = None  # What `theta` is multiplied by before it is penalised.
+    shift_free: Any = False  # Adding one number to all the scores of a row changes nothing.
+    standardize: bool = static(False)
+
+    def prepared(self) -> "Problem":
+        """Fill in the fields that follow from the others."""
+        units = 1 / self.design.scale
+        if self.standardize:
+            spread = self.design.spread(self.weights)
+            units = jnp.where(spread > 0, spread, units)
+        if self.n_scores == 1:
+            return replace(self, units=units)
+        probe = jnp.broadcast_to(np.cos(np.arange(self.n_scores, dtype=self.dtype))[:, None], self.targets.shape)
+        residuals = jax.lax.stop_gradient(self).evaluate_rows(probe)[1]
+        shift_free = abs(residuals.sum(0)).sum() <= 100 * self.eps * abs(residuals).sum()
+        return replace(self, units=units, shift_free=shift_free)
+
+    def at(self, C: Array) -> "Problem":
+        return replace(self, strength=jnp.where(C > 0, 1 / C, jnp.nan))
+
+    def of_class(self, index: Any) -> "Problem":
+        """The binary problem of one class against the rest."""
+        offset = None if self.offset is None else self.offset[index][None]
+        return replace(self, targets=self.targets[index][None], offset=offset)
+
+    def by_class(self, function: Callable[..., Any], *per_class: Any) -> Any:
+        """Map `function(problem, *per_class)` over the binary problems of one-vs-rest."""
+        return jax.vmap(lambda index, *rest: function(self.of_class(index), *rest))(
+            jnp.arange(self.n_scores), *per_class
+        )
+
+    @property
+    def n_scores(self) -> int:
+        return self.targets.shape[0]
+
+    @property
+    def theta_shape(self) -> tuple[int, int]:
+        return self.n_scores, self.design.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.weights.dtype
+
+    @property
+    def eps(self) -> float:
+        return float(np.finfo(self.dtype).eps)
+
+    @property
+    def convex(self) -> bool:
+        """Whether the objective is known to be convex."""
+        return self.loss.convex and self.penalty.convex and self.score_term is None
+
+    def user_shape(self, by_score: Array) -> Array:
+        """Drop the leading axis of a binary model."""
+        return by_score[0] if self.n_scores == 1 else by_score
+
+    def to_user(self, theta: Array) -> Parameters:
+        coef, intercept = self.design.to_user(theta)
+        return self.user_shape(coef), self.user_shape(intercept)
+
+    def from_user(self, parameters: Parameters) -> Array:
+        return self.design.from_user(jnp.atleast_2d(parameters[0]), jnp.atleast_1d(parameters[1]))
+
+    def losses(self, scores: Array) -> Array:
+        return self._by_row(self._row_loss, scores)
+
+    def scores(self, theta: Array) -> Array:
+        scores = self.design.scores(theta)
+        return scores if self.offset is None else scores + self.offset
+
+    def value(self, theta: Array) -> Array:
+        """The objective, differentiable in everything that the problem holds."""
+        scores = self.scores(theta)
+        # A row of weight 0 still has a derivative in its weight, unless its loss is not finite.
+        junk = (self.weights == 0) & ~jnp.isfinite(jax.lax.stop_gradient(self.losses(scores)))
+        losses = jnp.where(junk, 0, self.losses(jnp.where(junk, 0, scores)))
+        total = jnp.dot(losses, self.weights, precision="highest")
+        return total + self._score_term(scores) + self.penalty_value(theta)
+
+    def evaluate(self, theta: Array, scores: Array) -> Point:
+        value, residuals = self.evaluate_rows(scores)
+        return Point(theta, scores, value + self.penalty_value(theta), residuals)
+
+    def evaluate_rows(self, scores: Array) -> tuple[Array, Array]:
+        """The unpenalised objective and its gradient in the scores."""
+        losses, slopes = self._by_row(jax.value_and_grad(self._row_loss), scores)
+        value = jnp.dot(jnp.where(self.weights > 0, losses, 0), self.weights, precision="highest")
+        if self.score_term is None:
+            return value, self._weighted(slopes)
+        term, term_slopes = jax.value_and_grad(self._score_term)(scores)
+        return value + term, self._weighted(slopes) + term_slopes
+
+    def row_curvature(self, scores: Array) -> Operator:
+        """The Hessian of the weighted losses in the scores, as a product."""
+        if self.n_scores == 1:
+            curvature = self._weighted(self._by_row(jax.hessian(self._row_loss), scores)[0])
+            return lambda change: curvature * change
+        return jax.linearize(lambda z: self._weighted(self._by_row(jax.grad(self._row_loss), z)), scores)[1]
+
+    def score_curvature(self, scores: Array, of_rows: Operator) -> Operator:
+        """Add the Hessian of the score term to that of the rows."""
+        if self.score_term is None:
+            return of_rows
+        of_term = jax.linearize(jax.grad(self._score_term), scores)[1]
+        return lambda change: of_rows(change) + of_term(change)
+
+    def penalty_value(self, theta: Array) -> Array:
+        coef = self.user_shape(theta[:, :-1] * self.units)
+        return self.strength * self.penalty.smooth(coef).astype(self.dtype)
+
+    def centred_columns(self) -> Array:
+        """The columns of `theta` that sum to 0 over the classes at the optimum."""
+        intercept = np.arange(self.design.shape[1]) == self.design.shape[1] - 1
+        return self.shift_free & ((self.strength == 0) | intercept | self.penalty.centred)
+
+    def centred(self, theta: Array) -> Array:
+        """Remove the shift across classes that softmax cannot see."""
+        return theta if self.n_scores == 1 else theta - self.centred_columns() * theta.mean(0)
+
+    def _row_loss(self, z: Array, y: Array, row: Any) -> Array:
+        extra = () if self.row_data is None else (row,)
+        return self.loss.formula(self.user_shape(z + _OFF_THE_KINK), self.user_shape(y), *extra).astype(self.dtype)
+
+    def _by_row(self, function: Callable[..., Any], scores: Array) -> Any:
+        return jax.vmap(function, in_axes=(1, 1, 0), out_axes=-1)(scores, self.targets, self.row_data)
+
+    def _weighted(self, by_row: Array) -> Array:
+        return jnp.where(self.weights > 0, self.weights * by_row, 0)
+
+    def _score_term(self, scores: Array) -> Array | float:
+        if self.score_term is None:
+            return 0.0
+        return self.score_term(scores[0] if self.n_scores == 1 else scores.T).astype(self.dtype)

@@ -1,0 +1,91 @@
+"""Preconditioned conjugate gradients on the exact Hessian, which is never formed."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jlogreg.problem.objective import Operator, Problem
+
+AnyLane = Callable[[Array], Array]
+"""Whether a flag is set in any lane. Loops test this, so that lanes turn together and `cond` stays a branch."""
+
+
+class Hessian(NamedTuple):
+    """`X' of_scores X + of_penalty`, with its approximate inverse."""
+
+    of_scores: Operator
+    of_penalty: Operator
+    precondition: Operator
+
+
+class Progress(NamedTuple):
+    solution: Array
+    scores: Array  # `X solution`, which the products yield for free.
+    gain: Array  # `rhs . solution`: for a Newton step, twice the predicted fall of the objective.
+    residual: Array
+    remainder: Array  # The preconditioned residual: an estimate of the solution's error.
+    shortfall: Array  # `residual . remainder`: an estimate of the gain that is missing.
+    direction: Array
+    count: Array
+    curved_down: Array  # A direction had no positive curvature.
+    done: Array
+
+
+def conjugate_gradients(
+    problem: Problem,
+    hessian: Hessian,
+    rhs: Array,
+    enough: Callable[[Progress, Array], Array],
+    most: Any,
+    active: Array,
+    any_lane: AnyLane,
+) -> Progress:
+    """Solve `hessian solution = rhs` until `enough(progress, first shortfall)`, in at least one step."""
+    remainder = hessian.precondition(rhs)
+    first = (rhs * remainder).sum()
+
+    def advance(old: Progress) -> Progress:
+        change = problem.design.scores(old.direction)
+        bent, penalised = hessian.of_scores(change), hessian.of_penalty(old.direction)
+        curvature = jnp.vdot(change, bent, precision="highest") + (old.direction * penalised).sum()
+        moving = ~old.done & (old.shortfall > 0)
+        curved_down = moving & ~(curvature > 0)
+        # Without positive curvature the direction still descends, so take it and let a line search judge.
+        length = old.shortfall / jnp.where(curved_down, jnp.maximum(-curvature, old.shortfall / 16), curvature)
+        length = jnp.where(moving, length, 0)
+        new = old._replace(
+            solution=old.solution + length * old.direction,
+            scores=old.scores + length * change,
+            gain=old.gain + length * old.shortfall,
+            count=old.count + ~old.done,
+            curved_down=old.curved_down | curved_down,
+        )
+        # If the old residual was small enough already, the product that updates it can be spared.
+        new = new._replace(done=old.done | curved_down | enough(new, first))
+
+        def turn() -> tuple[Array, ...]:
+            residual = new.residual - length * (problem.design.pull_back(bent) + penalised)
+            remainder = hessian.precondition(residual)
+            shortfall = (residual * remainder).sum()
+            turned = residual, remainder, shortfall, remainder + shortfall / new.shortfall * new.direction
+            return tuple(jnp.where(new.done, a, b) for a, b in zip(new[3:7], turned, strict=True))
+
+        new = Progress(*new[:3], *jax.lax.cond(any_lane(~new.done), turn, lambda: new[3:7]), *new[7:])
+        return new._replace(done=new.done | enough(new, first) | (new.count >= most) | ~(new.shortfall > 0))
+
+    start = Progress(
+        solution=jnp.zeros_like(rhs),
+        scores=jnp.zeros(problem.targets.shape, rhs.dtype),
+        gain=jnp.zeros_like(first),
+        residual=rhs,
+        remainder=remainder,
+        shortfall=first,
+        direction=remainder,
+        count=jnp.zeros((), jnp.int32),
+        curved_down=jnp.array(False),
+        done=~active,
+    )
+    return jax.lax.while_loop(lambda progress: any_lane(~progress.done), advance, start)

@@ -1,0 +1,77 @@
+"""A whole path of Cs. The solution is smooth in log C, so most points need only be verified.
+
+The sorted Cs are cut into stretches, one for each lane of a block. The first block solves one point of
+every stretch from a cold start. Each later block starts from a polynomial through the points solved so far,
+with the preconditioner that its lane used last.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_batching import sequential_vmap
+
+from jlogreg.problem.objective import Problem
+from jlogreg.solvers.driver import Method, Solution
+from jlogreg.solvers.lanes import block_shape, run_block, unbuilt_block
+from jlogreg.solvers.preconditioner import Preconditioner
+from jlogreg.solvers.status import RUNNING, Status
+
+_NODES = 8
+_STRETCHES = 10
+
+
+@sequential_vmap
+def solve_path(problem: Problem, method: Method, strengths: Array, start: Array | None) -> Solution:
+    count = len(strengths)
+    blocks, size = block_shape(problem, count, _STRETCHES if count <= 200 else 2 * _STRETCHES)
+    order = jnp.argsort(strengths)[_schedule(count, blocks, size)]
+    positions = jnp.log(strengths)
+    axes = replace(jax.tree.map(lambda _: None, problem), strength=0), None, 0
+
+    def next_block(carried: tuple[Solution, Preconditioner], index: Array) -> tuple[Any, None]:
+        known, preconditioners = carried
+        nodes = jnp.where(known.status == Status.CONVERGED, positions, jnp.nan)
+        starts = jax.vmap(_interpolate, (None, None, 0))(nodes, known.theta, positions[index])
+        if start is not None:
+            starts = jnp.where((starts == 0).all((1, 2), keepdims=True), start, starts)
+        found, latest = run_block((replace(problem, strength=strengths[index]), method, starts), axes, preconditioners)
+        known = jax.tree.map(lambda every, new: every.at[index].set(new), known, found)
+        return (known, latest._replace(debt=jnp.where(found.status == Status.CONVERGED, latest.debt, jnp.inf))), None
+
+    nothing = Solution(
+        theta=jnp.zeros((count, *problem.theta_shape), problem.dtype),
+        value=jnp.zeros(count, problem.dtype),
+        status=jnp.full(count, RUNNING, jnp.int32),
+        n_iter=jnp.zeros(count, jnp.int32),
+    )
+    return jax.lax.scan(next_block, (nothing, unbuilt_block(problem, size)), order)[0][0]
+
+
+def _schedule(count: int, blocks: int, size: int) -> np.ndarray:
+    """The rank of the C that each lane solves in each block: evenly spread first, then filling the widest gaps."""
+    first = np.linspace(0, blocks - 1, size).round().astype(int)  # Puts both ends of the path in the first block.
+    shifts, distance = [], np.full(blocks, blocks)
+    for _ in range(blocks):
+        shifts.append(int(distance.argmax()))
+        apart = abs(np.arange(blocks) - shifts[-1])
+        distance = np.minimum(distance, np.minimum(apart, blocks - apart))
+    slots = np.arange(size) * blocks + (first + np.array(shifts)[:, None]) % blocks
+    return np.rint(slots * (count - 1) / max(blocks * size - 1, 1)).astype(int)
+
+
+def _interpolate(nodes: Array, thetas: Array, position: Array) -> Array:
+    """The polynomial through the nearest solved points; the nearest alone if that is wild; 0 if there is none."""
+    count = min(_NODES, len(nodes))
+    distance = abs(nodes - position)
+    closeness, nearest = jax.lax.top_k(
+        jnp.where(jnp.isfinite(distance), -distance, -jnp.inf).astype(jnp.float32), count
+    )
+    usable, x = jnp.isfinite(closeness), nodes[nearest]
+    factors = jnp.where(usable & ~np.eye(count, dtype=bool), (position - x) / (x[:, None] - x), 1)
+    weights = jnp.where(usable, factors.prod(1), 0)
+    weights = jnp.where(abs(weights).sum() < 30, weights, usable & (np.arange(count) == 0))
+    return jnp.where(usable[:, None, None], weights[:, None, None] * thetas[nearest], 0).sum(0)

@@ -1,0 +1,144 @@
+"""The one loop: test the point, then let the solver move it. Written for one lane; `lanes` maps it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jlogreg.problem.objective import Point, Problem
+from jlogreg.solvers.base import Solver, Turn
+from jlogreg.solvers.conjugate import AnyLane
+from jlogreg.solvers.newton_step import newton_step
+from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
+from jlogreg.solvers.status import RUNNING, Status
+from jlogreg.solvers.verdict import Evidence, curves_down, verdict
+
+
+class Method(NamedTuple):
+    solver: Solver
+    tol: Array
+    max_iter: Array
+
+
+class Solution(NamedTuple):
+    theta: Array
+    value: Array
+    status: Array
+    n_iter: Array
+
+
+class _State(NamedTuple):
+    point: Point
+    preconditioner: Preconditioner
+    memory: Any
+    evidence: Evidence
+    status: Array
+    n_iter: Array
+    hit_nan: Array
+    clock: Array  # The steps of the lanes that are still running. Unlike `n_iter`, all lanes share it.
+
+
+def cold_start(problem: Problem) -> Array:
+    return jnp.zeros(problem.theta_shape, problem.dtype)
+
+
+def alone(flag: Array) -> Array:
+    """`any_lane` where there is one lane."""
+    return flag
+
+
+def run(
+    problem: Problem, method: Method, start: Array | None, preconditioner: Preconditioner, any_lane: AnyLane
+) -> tuple[Solution, Preconditioner]:
+    """Iterate to a verdict. The preconditioner may come from a similar problem on the same design."""
+    solver = method.solver
+
+    def turn(old: _State) -> _State:
+        running = old.status == RUNNING
+        step, preconditioner = newton_step(problem, old.point, old.preconditioner, method.tol, running, any_lane)
+        status, evidence = verdict(problem, old.point, step, old.evidence, method.tol)
+        status = jnp.where((status == RUNNING) & (old.clock >= method.max_iter), Status.OUT_OF_ITERATIONS, status)
+        status = jnp.where(running, status, old.status)
+        active = status == RUNNING
+        steps = jnp.where(any_lane(active), jnp.clip(method.max_iter - old.clock, 0, solver.steps_per_test), 0)
+        move = solver.move(problem, old.memory, Turn(old.point, step, steps, active, any_lane))
+        point = move.point
+        if solver.second_order:
+            # The step that proved convergence is already paid for, and gains several digits.
+            finish = running & (status == Status.CONVERGED) & ~step.at_rounding
+            point = point._replace(
+                theta=jnp.where(finish, point.theta + step.theta, point.theta),
+                value=jnp.where(finish, point.value - step.decrement / 2, point.value),
+            )
+        status = jnp.where(active, move.status, status).astype(jnp.int32)
+        hit_nan = jnp.where(active, move.hit_nan, old.hit_nan)
+        return _State(
+            point,
+            preconditioner,
+            move.memory,
+            evidence,
+            status,
+            old.n_iter + active * steps,
+            hit_nan,
+            old.clock + steps,
+        )
+
+    first = _begin(problem, method, start, preconditioner)
+    last = jax.lax.while_loop(lambda state: any_lane(state.status == RUNNING), turn, first)
+    return _conclude(problem, first, last, any_lane), last.preconditioner
+
+
+def record(problem: Problem, method: Method, start: Array | None, steps: int) -> Solution:
+    """The start and exactly `steps` iterates, each with its own verdict."""
+    first = _begin(problem, method, start, unbuilt(problem))
+    valid = first.status == RUNNING
+
+    def turn(old: _State, _: None) -> tuple[_State, Solution]:
+        step, preconditioner = newton_step(problem, old.point, old.preconditioner, method.tol, valid, alone)
+        status, evidence = verdict(problem, old.point, step, old.evidence, method.tol)
+        status = jnp.where(
+            old.status == RUNNING, jnp.where(status == RUNNING, Status.OUT_OF_ITERATIONS, status), old.status
+        )
+        seen = _conclude(problem, first, old._replace(status=status, preconditioner=preconditioner), alone)
+        move = method.solver.move(problem, old.memory, Turn(old.point, step, jnp.ones((), jnp.int32), valid, alone))
+        point = jax.tree.map(lambda new, kept: jnp.where(move.status == RUNNING, new, kept), move.point, old.point)
+        status = jnp.where(valid & (move.status == Status.UNSTABLE), Status.UNSTABLE, old.status).astype(jnp.int32)
+        return _State(
+            point, preconditioner, move.memory, evidence, status, old.n_iter + 1, jnp.asarray(move.hit_nan), old.clock
+        ), seen
+
+    return jax.lax.scan(turn, first, length=steps + 1)[1]
+
+
+def _begin(problem: Problem, method: Method, start: Array | None, preconditioner: Preconditioner) -> _State:
+    start = cold_start(problem) if start is None else start
+    start = problem.centred(start) if method.solver.second_order else start
+    point = problem.evaluate(start, problem.scores(start))
+    valid = problem.valid & (problem.strength >= 0) & jnp.isfinite(problem.strength + start.sum())
+    zero = jnp.zeros((), jnp.int32)
+    return _State(
+        point=point,
+        preconditioner=preconditioner,
+        memory=method.solver.begin(problem, point),
+        evidence=Evidence(jnp.zeros_like(point.value), zero),
+        status=jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32),
+        n_iter=zero,
+        hit_nan=jnp.array(False),
+        clock=zero,
+    )
+
+
+def _conclude(problem: Problem, first: _State, last: _State, any_lane: AnyLane) -> Solution:
+    """Name the likeliest cause of a failure, and refuse a stationary point that is no minimum."""
+    status, point = last.status, last.point
+    unfinished = (status == Status.OUT_OF_ITERATIONS) | (status == Status.STALLED)
+    rose = point.value > first.point.value + 1e-6 * abs(first.point.value)
+    status = jnp.where(unfinished & rose, Status.UNSTABLE, status)
+    status = jnp.where(unfinished & last.hit_nan, Status.NOT_FINITE, status)
+    if not problem.convex:
+        saddle = curves_down(problem, point, last.preconditioner, status == Status.CONVERGED, any_lane)
+        status = jnp.where(saddle, Status.SADDLE, status)
+    invalid = status == Status.INVALID_INPUT
+    theta, value = (jnp.where(invalid, jnp.nan, part) for part in (point.theta, point.value))
+    return Solution(theta, value, status.astype(jnp.int32), last.n_iter)

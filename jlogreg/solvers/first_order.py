@@ -1,0 +1,143 @@
+"""Gradient descent, and any optax optimiser."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+from jlogreg._terms import parameter, static
+from jlogreg.problem.objective import Parameters, Point, Problem
+from jlogreg.problem.staging import stage
+from jlogreg.solvers.base import Move, Solver, Turn
+from jlogreg.solvers.line_search import Line, search
+from jlogreg.solvers.status import RUNNING, Status
+
+
+def gradient_descent(learning_rate: ArrayLike | None = None, normalize: bool = False) -> Solver:
+    """Gradient descent.
+
+    With a `learning_rate`, it steps on exactly `jl.objective`: by that multiple of the gradient or, with
+    `normalize`, by that distance along it. Without one, it searches for each step's length, on centred and
+    scaled columns.
+    """
+    if learning_rate is None:
+        if normalize:
+            raise ValueError("normalize=True needs a learning_rate: the length of each step.")
+        return SearchingDescent()
+    rate = parameter("learning_rate", learning_rate, np.finfo(np.float64).tiny)
+    if rate.ndim:
+        raise ValueError(f"learning_rate must be one number, but it has shape {rate.shape}. To sweep it, use jax.vmap.")
+    return UpdateRule(Partial(_no_memory), Partial(_normalized_step if normalize else _gradient_step, rate))
+
+
+def from_optax(optimiser: Any) -> Solver:
+    return UpdateRule(
+        Partial(optimiser.init), Partial(lambda *arguments: _optax_step(optimiser, *arguments)), builtin=False
+    )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class UpdateRule(Solver):
+    """Applies a rule to the user's own `(coef, intercept)`, so that a hand-written loop gives the same iterates."""
+
+    init: Callable[[Parameters], Any]
+    update: Callable[[Problem, Parameters, Any], tuple[Parameters, Any]]
+    builtin: bool = static(True)
+
+    def bind(self, shapes: Callable[[], Problem]) -> Solver:
+        if self.builtin:
+            return self
+        problem = shapes()
+        parameters = jax.eval_shape(lambda lane: lane.to_user(jnp.zeros(lane.theta_shape, lane.dtype)), problem)
+        init, state = stage(Partial(lambda start: _strongly_typed(self.init(start))), parameters)
+        return replace(self, init=init, update=stage(self.update, problem, parameters, state)[0])
+
+    def begin(self, problem: Problem, point: Point) -> Any:
+        parameters = problem.to_user(point.theta)
+        return parameters, self.init(parameters)
+
+    def move(self, problem: Problem, memory: Any, turn: Turn) -> Move:
+        parameters, state = jax.lax.fori_loop(0, turn.steps, lambda _, old: self.update(problem, *old), memory)
+        theta = problem.from_user(parameters)
+        point = problem.evaluate(theta, problem.scores(theta))
+        finite = jnp.isfinite(point.value)
+        moved = turn.active & finite
+        point = point._replace(
+            theta=jnp.where(moved, theta, turn.point.theta), value=jnp.where(moved, point.value, turn.point.value)
+        )
+        return Move(point, (parameters, state), jnp.where(finite, RUNNING, Status.UNSTABLE), False)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SearchingDescent(Solver):
+    """Steepest descent with a line search that starts from the Barzilai-Borwein length."""
+
+    def begin(self, problem: Problem, point: Point) -> Any:
+        return 1 / (problem.weights.sum() + problem.strength)
+
+    def move(self, problem: Problem, memory: Array, turn: Turn) -> Move:
+        def gradient_at(point: Point) -> Array:
+            return problem.design.pull_back(point.residuals) + jax.grad(problem.penalty_value)(point.theta)
+
+        def descend(_: Array, old: tuple[Move, Array]) -> tuple[Move, Array]:
+            (start, rate, status, _), gradient = old
+            direction = -rate * gradient
+            line = Line(direction, problem.design.scores(direction), (gradient * direction).sum())
+            point, status, hit_nan = search(problem, start, line, False, turn.active, turn.any_lane)
+            # A search that fails leaves the scores of its last trial behind.
+            point = jax.tree.map(lambda new, old: jnp.where(status == RUNNING, new, old), point, start)
+            following = gradient_at(point)
+            shift, bend = point.theta - start.theta, following - gradient
+            secant = (shift * bend).sum() / (bend * bend).sum()
+            return Move(point, jnp.where(secant > 0, secant, 2 * rate), status, hit_nan), following
+
+        first = Move(turn.point, memory, jnp.array(RUNNING), jnp.array(False))
+        move = jax.lax.fori_loop(0, turn.steps, descend, (first, gradient_at(turn.point)))[0]
+        return move._replace(status=jnp.where((move.point.theta == turn.point.theta).all(), move.status, RUNNING))
+
+
+def _objective(problem: Problem) -> Callable[[Parameters], Array]:
+    return lambda parameters: problem.value(problem.from_user(parameters))
+
+
+def _no_memory(parameters: Parameters) -> None:
+    return None
+
+
+def _gradient_step(rate: Array, problem: Problem, parameters: Parameters, state: None) -> tuple[Parameters, None]:
+    gradient = jax.grad(_objective(problem))(parameters)
+    return jax.tree.map(lambda old, slope: old - rate * slope, parameters, gradient), None
+
+
+def _normalized_step(length: Array, problem: Problem, parameters: Parameters, state: None) -> tuple[Parameters, None]:
+    gradient = jax.grad(_objective(problem))(parameters)
+    norm = jnp.sqrt(sum((part**2).sum() for part in gradient))
+    rate = jnp.where(norm > 0, length / norm, 0)
+    return jax.tree.map(lambda old, slope: old - rate * slope, parameters, gradient), None
+
+
+def _optax_step(optimiser: Any, problem: Problem, parameters: Parameters, state: Any) -> tuple[Parameters, Any]:
+    import optax  # Whoever passes an optimiser has paid for this import; others need not.
+
+    objective = _objective(problem)
+    if all(len(optax.tree.get_all_with_path(state, name)) == 1 for name in ("value", "grad")):
+        value, gradient = optax.value_and_grad_from_state(objective)(parameters, state=state)
+    else:
+        value, gradient = jax.value_and_grad(objective)(parameters)
+    updates, following = optax.with_extra_args_support(optimiser).update(
+        gradient, state, parameters, value=value, grad=gradient, value_fn=objective
+    )
+    following = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), following, state)
+    return optax.apply_updates(parameters, updates), following
+
+
+def _strongly_typed(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)

@@ -1,0 +1,85 @@
+"""Many problems at once. A lane is a C, a set of weights, a class, or whatever a user's `vmap` maps over.
+
+Lanes run in blocks. Within a block they share each matrix product; from block to block they pass on their
+preconditioners. The size of a block also bounds the memory.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_batching import custom_vmap, sequential_vmap
+
+from jlogreg.problem.objective import Problem
+from jlogreg.solvers.driver import Method, Solution, alone, cold_start, run
+from jlogreg.solvers.preconditioner import Preconditioner, plan, unbuilt
+from jlogreg.solvers.status import Status
+
+_AXIS = "jlogreg_lanes"
+_BLOCK_ENTRIES = 2**23
+
+
+def block_shape(problem: Problem, lanes: int, preferred: int) -> tuple[int, int]:
+    """How many blocks, and how many lanes in each."""
+    layout = plan(problem)
+    entries = max(problem.targets.size, layout.blocks * layout.size**2)
+    blocks = -(-lanes // max(1, min(preferred, _BLOCK_ENTRIES // entries)))
+    return blocks, -(-lanes // blocks)
+
+
+def unbuilt_block(problem: Problem, size: int) -> Preconditioner:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), unbuilt(problem))
+
+
+def run_block(arguments: Any, axes: Any, preconditioners: Preconditioner) -> tuple[Solution, Preconditioner]:
+    """Run `(problem, method, start)` for the lanes of one block; `axes` is as for `vmap`."""
+    return jax.vmap(partial(run, any_lane=_any_lane), (*axes, 0), axis_name=_AXIS)(*arguments, preconditioners)
+
+
+def _any_lane(flag: Array) -> Array:
+    return jax.lax.pmax(flag.astype(jnp.int32), _AXIS) > 0
+
+
+@custom_vmap
+def solve(problem: Problem, method: Method, start: Array | None) -> Solution:
+    """Solve one problem. Under `vmap`, the user's or ours, the mapped problems become lanes."""
+    return run(problem, method, start, unbuilt(problem), alone)[0]
+
+
+@solve.def_vmap
+def _solve_mapped(lanes: int, mapped: Any, *arguments: Any) -> tuple[Solution, Solution]:
+    # A further `vmap` around this one takes turns: the innermost axis fills the blocks.
+    return sequential_vmap(partial(_solve_lanes, lanes, tuple(mapped)))(*arguments), Solution(True, True, True, True)
+
+
+def _solve_lanes(lanes: int, mapped: Any, *arguments: Any) -> Solution:
+    def take(index: Any) -> Any:
+        return jax.tree.map(lambda leaf, flag: leaf[index] if flag else leaf, arguments, mapped)
+
+    def varies(*parts: Any) -> bool:
+        return any(jax.tree.leaves(parts))
+
+    (problem, method, start), flags = take(0), mapped[0]
+    blocks, size = block_shape(problem, lanes, 4 if varies(flags.design) else 16)
+    axes = jax.tree.map(lambda flag: 0 if flag else None, mapped)
+    # Refits of one convex problem lie close together, and where they start cannot change where they end.
+    refits = start is None and problem.convex and method.solver.second_order
+    refits = refits and not varies(flags.design, flags.targets, flags.strength)
+
+    def next_block(carried: tuple[Array, Preconditioner], index: Array) -> tuple[Any, Solution]:
+        centre, preconditioners = carried
+        block = take(index)
+        found, latest = run_block((*block[:2], centre if start is None else block[2]), axes, preconditioners)
+        good = found.status == Status.CONVERGED
+        if refits:
+            centre = jnp.where(good[:, None, None], found.theta, 0).sum(0) / jnp.maximum(good.sum(), 1).astype(
+                centre.dtype
+            )
+        inherited = good & (not varies(flags.design))
+        return (centre, latest._replace(debt=jnp.where(inherited, latest.debt, jnp.inf))), found
+
+    order = jnp.minimum(jnp.arange(blocks * size), lanes - 1).reshape(blocks, size)
+    found = jax.lax.scan(next_block, (cold_start(problem), unbuilt_block(problem, size)), order)[1]
+    return jax.tree.map(lambda leaf: leaf.reshape(blocks * size, *leaf.shape[2:])[:lanes], found)

@@ -1,0 +1,102 @@
+"""The Newton step at a point: Newton's method takes it, and every solver is judged by it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlogreg.problem.objective import Point, Problem
+from jlogreg.solvers import preconditioner as preconditioning
+from jlogreg.solvers.conjugate import AnyLane, Hessian, Progress, conjugate_gradients
+from jlogreg.solvers.preconditioner import Preconditioner
+
+WEIGHT_TOLERANCE = 1e-3
+
+
+class Step(NamedTuple):
+    theta: Array
+    scores: Array
+    decrement: Array  # Twice the fall of the objective that the quadratic model predicts.
+    gradient: Array
+    scale: Array  # What the gap is relative to.
+    certain: Array  # The exact Newton step is known to differ from this one by nothing that matters.
+    at_rounding: Array  # The gradient is no larger than its own rounding error.
+    unpenalised: Array  # Marks the entries of `theta` that no penalty holds back.
+
+
+def newton_step(
+    problem: Problem, point: Point, old: Preconditioner, tol: Array, active: Array, any_lane: AnyLane
+) -> tuple[Step, Preconditioner]:
+    """Solve for the step as precisely as is useful: roughly when far away, with certainty near the optimum."""
+    layout = preconditioning.plan(problem)
+    penalty, penalty_gradient = jax.value_and_grad(problem.penalty_value)(point.theta)
+    gradient = problem.centred(problem.design.pull_back(point.residuals) + penalty_gradient)
+    of_rows = problem.row_curvature(point.scores)
+    curvature = preconditioning.curvature_at(problem, point, of_rows)
+
+    due = active & (old.debt >= jnp.where(old.exact, layout.exact_cost, layout.cost) - 1)
+    preconditioner = jax.lax.cond(
+        any_lane(due), lambda: preconditioning.refreshed(problem, point, curvature, old, due), lambda: old
+    )
+    trust = preconditioning.trust(problem, preconditioner, curvature)
+    if not problem.convex:
+        # The preconditioner leaves negative curvature out, so it overstates the Hessian.
+        trust *= jnp.clip(curvature.rows.sum() / abs(curvature.rows).sum(), 0, 1) ** 4
+
+    # The objective's own size means nothing once a constant is added to the loss; that of its slopes does.
+    slopes = abs(point.residuals).sum()
+    size = slopes + abs(penalty)
+    scale = jnp.clip(abs(point.value), 1e-3 * size, size)
+    noise = _gradient_noise(problem, preconditioner, slopes + abs(curvature.rows).sum(), penalty_gradient)
+    allowed = tol * scale
+
+    def certain(progress: Progress) -> Array:
+        largest = jnp.minimum(abs(point.theta + progress.solution)[:, :-1].max(initial=0), 1)
+        bounded = (progress.shortfall <= trust * allowed) & (
+            abs(progress.remainder).max() <= trust * WEIGHT_TOLERANCE * largest
+        )
+        return bounded | (abs(progress.residual) <= noise).all()
+
+    def enough(progress: Progress, first: Array) -> Array:
+        forcing = jnp.minimum(0.1, first / scale)
+        sufficient = progress.shortfall <= jnp.maximum(forcing * first, 0.03 * jnp.maximum(trust, 0.01) * allowed)
+        return jnp.where(
+            progress.gain > 2 * allowed, sufficient | (abs(progress.residual) <= noise).all(), certain(progress)
+        )
+
+    # Iterate no longer than a better preconditioner would take to build, if there is one.
+    improvable = layout.rough & ~preconditioner.exact & (layout.blocks == 1)
+    patience = jnp.where(improvable, layout.exact_cost + 10, 50 + 2 * min(gradient.size, 500))
+    most = jnp.where(due, patience, jnp.minimum(patience, 2 * layout.cost + 8) if layout.blocks == 1 else patience)
+    hessian = Hessian(
+        problem.score_curvature(point.scores, of_rows),
+        preconditioning.penalty_curvature(problem, point.theta),
+        lambda vector: preconditioner.apply(problem, vector),
+    )
+    found = conjugate_gradients(problem, hessian, -gradient, enough, most, active, any_lane)
+    step = Step(
+        theta=found.solution,
+        scores=found.scores,
+        decrement=found.gain,
+        gradient=gradient,
+        scale=scale,
+        certain=certain(found) & ~found.curved_down,
+        at_rounding=(abs(gradient) <= noise).all(),
+        unpenalised=curvature.penalty == 0,
+    )
+    exhausted = found.count >= most
+    return step, preconditioner._replace(
+        debt=jnp.where(exhausted, np.inf, preconditioner.debt + jnp.maximum(found.count - 1, 0)),
+        exact=preconditioner.exact | (due & exhausted),
+    )
+
+
+def _gradient_noise(problem: Problem, preconditioner: Preconditioner, mass: Array, penalty_gradient: Array) -> Array:
+    """The rounding error of each entry of the gradient, given the total size of the rows' terms."""
+    margin = 32 if problem.dtype == np.float64 else 2
+    # Columns far from 0 were rounded before they were centred; such errors add up at random.
+    inherited = abs(problem.design.centre / problem.design.scale).max(initial=0) / problem.design.shape[0] ** 0.5
+    column = jnp.sqrt(preconditioner.diagonal.sum(0))
+    return problem.eps * ((margin + inherited) * mass * column + margin * abs(penalty_gradient))
