@@ -1,0 +1,139 @@
+"""Everything that a verb is given, as a `Problem` and the facts that its result must remember."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jlogreg import losses, penalties
+from jlogreg.boundary import features, frames, functions
+from jlogreg.boundary.arrays import Rules, as_numbers, namespace
+from jlogreg.boundary.keywords import Model, check_count
+from jlogreg.boundary.labels import Classes
+from jlogreg.boundary.precision import Call
+from jlogreg.boundary.rows import read_offset, read_row_data, read_rows
+from jlogreg.links import Link
+from jlogreg.problem.objective import Problem
+from jlogreg.solvers.driver import Method
+from jlogreg.solvers.verdict import default_tol
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model's numbers mean."""
+
+    classes: Classes
+    feature_names: frames.Names | None
+    multiclass: str  # "binary" for two classes.
+    has_offset: bool
+
+    @property
+    def class_axis(self) -> tuple[int, ...]:
+        """The shape of the intercept."""
+        return () if self.multiclass == "binary" else (len(self.classes.values),)
+
+
+class Task(NamedTuple):
+    problem: Problem  # One-vs-rest keeps a row of targets per class here, until `by_class` splits them.
+    schema: Schema
+    link: Link
+    absent: list[Any]
+
+
+def read_task(X: Any, y: Any, model: Model, call: Call) -> Task:
+    return with_functions(read_data(X, y, model, call), model, call.dtype)
+
+
+def read_data(X: Any, y: Any, model: Model, call: Call) -> Task:
+    """The task with its data in place, and the default loss and penalty."""
+    frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset, row_data=model.row_data)
+    X, names = frames.read_features(X)
+    count, rules, dtype = len(X), Rules(), call.dtype
+    if count == 0:
+        raise ValueError("X is empty: it has no rows.")
+    if X.shape[1] == 0 and not model.fit_intercept:
+        raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit.")
+    rows = read_rows(y, count, model, dtype, rules)
+    binary = len(rows.classes) == 2
+    targets = rows.targets[1:] if binary else rows.targets
+    # A score term sees every row, whatever its weight, and no others.
+    live = rows.live if model.score_term is None else None
+    length = features.padded_length(count) if call.plain and model.score_term is None else count
+    offset = None if model.offset is None else read_offset(model.offset, count, len(targets), live, rules).astype(dtype)
+    row_data = None if model.row_data is None else read_row_data(model.row_data, count, live, dtype, rules)
+    design = features.build_design(X, names, live, length, bool(model.fit_intercept), dtype, rules)
+
+    def pad(by_row: Any, axis: int, repeat: bool = True) -> Any:
+        """Padding has weight 0, and repeats the last row so that the loss is defined on it."""
+        if length == count:
+            return by_row if namespace(by_row) is not np else by_row.copy()
+        last = by_row.take([count - 1], axis)
+        return np.concatenate([by_row, (last if repeat else 0 * last).repeat(length - count, axis)], axis)
+
+    problem = Problem(
+        design=design,
+        targets=pad(targets, 1),
+        weights=pad(rows.weights, 0, repeat=False),
+        offset=None if offset is None else pad(offset, 1),
+        row_data=None if row_data is None else jax.tree.map(lambda leaf: pad(leaf, 0), row_data),
+        loss=losses.logistic,
+        score_term=None,
+        penalty=penalties.l2,
+        valid=rules.valid,
+        standardize=bool(model.standardize),
+    )
+    schema = Schema(Classes.of(rows.classes), names, "binary" if binary else model.multiclass, offset is not None)
+    return Task(problem, schema, losses.logistic.link, rows.absent)  # type: ignore[arg-type]
+
+
+def with_functions(task: Task, model: Model, dtype: Any) -> Task:
+    problem, (rows, width) = task.problem, task.problem.design.shape
+    scores = problem.n_scores if task.schema.multiclass == "softmax" else 1
+    loss, link = functions.read_loss(model, scores, problem.row_data, dtype)
+    penalty = functions.read_penalty(model.penalty, (width - 1,) if scores == 1 else (scores, width - 1), dtype)
+    score_term = functions.read_score_term(model.score_term, rows, scores, dtype)
+    return task._replace(problem=replace(problem, loss=loss, penalty=penalty, score_term=score_term), link=link)
+
+
+def read_method(model: Model, dtype: Any) -> Method:
+    solver = functions.read_solver(model.solver, dtype)
+    tol = np.asarray(default_tol(dtype)) if model.tol is None else as_numbers("tol", model.tol)
+    if tol.ndim or (namespace(tol) is np and not 0 < tol < 1):
+        raise ValueError(f"tol must be one number between 0 and 1, but it is {model.tol!r}.")
+    most = solver.default_max_iter if model.max_iter is None else model.max_iter
+    if namespace(most) is np:
+        most = np.asarray(min(check_count("max_iter", np.asarray(most)[()], 0), 2**30))
+    return Method(solver, tol.astype(dtype), most.astype(np.int32))
+
+
+def read_C(name: str, C: Any, ndim: int, dtype: Any) -> Any:
+    """Positive numbers. A traced one that is not fails its lane later."""
+    array = as_numbers(name, C)
+    if array.ndim != ndim or array.size == 0:
+        wanted = "one number; for several, use jl.path" if ndim == 0 else "a count, or a 1-D array of at least one C"
+        raise ValueError(f"{name} must be {wanted}. Its shape is {array.shape}.")
+    if namespace(array) is np and not (array > 0).all():
+        raise ValueError(f"C must be positive (inf for no penalty), but {name} holds {array[~(array > 0)].flat[0]}.")
+    return array.astype(dtype)
+
+
+def read_start(init: Any, schema: Schema, features: int, dtype: Any, name: str = "init") -> tuple[Any, Any] | None:
+    """`init` as `(coef, intercept)`."""
+    if init is None:
+        return None
+    if hasattr(init, "schema"):
+        if init.schema.classes.values != schema.classes.values:
+            raise ValueError(
+                f"init was fitted on the classes {init.classes.tolist()}, not {list(schema.classes.values)}."
+            )
+        init = init.coef, init.intercept
+    if not isinstance(init, tuple | list) or len(init) != 2:
+        raise TypeError("init must be a Fit or a pair (coef, intercept).")
+    coef, intercept = (as_numbers(name, part).astype(dtype) for part in init)
+    if coef.shape != (*schema.class_axis, features) or intercept.shape not in ((), schema.class_axis):
+        wanted = (*schema.class_axis, features), schema.class_axis
+        raise ValueError(f"{name} must have the shapes {wanted}, but it has {(coef.shape, intercept.shape)}.")
+    if namespace(coef, intercept) is np and not np.isfinite(coef.sum() + intercept.sum()):
+        raise ValueError(f"{name} must be finite.")
+    return coef, namespace(intercept).broadcast_to(intercept, schema.class_axis)

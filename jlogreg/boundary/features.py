@@ -1,0 +1,128 @@
+"""From X to a design: one copy that centres, scales, pads and checks."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jlogreg.boundary.arrays import Rules, namespace
+from jlogreg.boundary.frames import Names
+from jlogreg.problem.design import Design
+
+_SAMPLE = 15
+_CACHE_ENTRIES = 2**16
+_THREADED_ENTRIES = 2**20
+
+
+def padded_length(rows: int) -> int:
+    """Round up to one of a few sizes, so that tables of similar length share a compiled program."""
+    step = max(64, 2 ** (rows.bit_length() - (4 if rows < 2**13 else 5)))
+    return -(-rows // step) * step
+
+
+def build_design(
+    X: Any, names: Names | None, live: Any, rows: int, intercept: bool, dtype: Any, rules: Rules
+) -> Design:
+    """`live` marks the rows that count, or is None for all; the others may hold anything."""
+    if namespace(X, live) is np:
+        return _from_known(X, names, live, rows, intercept, dtype)
+    # Nothing here depends on the weights, so lanes that differ in their weights share one design.
+    xp = namespace(X)
+    usable = xp.isfinite(X).all(1)
+    rules.require(usable if live is None else usable | ~live, "X must be finite.")
+    if xp is np:
+        return _from_known(X, names, usable if usable.any() else None, rows, intercept, dtype)
+    return _from_traced(X, usable if live is None or namespace(live) is jnp else usable & live, intercept, dtype)
+
+
+def _standards(sample: Any, intercept: bool) -> tuple[Any, Any]:
+    """A centre and a scale for each column that an outlier cannot sway. The scale is 0 if the sample is constant."""
+    xp, middle = namespace(sample), len(sample) // 2
+    # A median is one of the values, so a constant column becomes exactly 0.
+    centre = xp.sort(sample, axis=0)[middle] * intercept
+    distances = xp.sort(abs(sample - centre), axis=0)
+    typical = distances[2 * len(sample) // 3]
+    return centre, xp.where(typical > 0, typical, distances[-1])
+
+
+def _spaced(rows: int) -> np.ndarray:
+    count = min(rows, _SAMPLE)
+    return np.arange(count) * rows // count
+
+
+@jax.jit(static_argnums=(2, 3))
+def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any) -> Design:
+    X = X.astype(jnp.promote_types(X.dtype, dtype))
+    fixed = jax.lax.stop_gradient(jnp.where(usable[:, None], X, X[usable.argmax()]))
+    centre, scale = _standards(fixed[_spaced(len(X))], intercept)
+    centre = centre.astype(dtype)
+    scale = jnp.where(scale > 0, scale, abs(fixed - centre).max(0)).astype(dtype)
+    empty, scale = jnp.append(scale == 0, not intercept), jnp.where(scale > 0, scale, 1)
+    columns = jnp.where(usable[:, None], (X - centre) / scale, 0).astype(dtype)
+    return Design(jnp.pad(columns, ((0, 0), (0, 1)), constant_values=intercept), centre, scale, empty)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _from_known(X: np.ndarray, names: Names | None, live: Any, rows: int, intercept: bool, dtype: Any) -> Design:
+    count, features = X.shape
+    kept = None if live is None or live.all() else np.flatnonzero(live)
+    sample = X[_spaced(count) if kept is None else kept[_spaced(len(kept))]].astype(np.float64)
+    centre, scale = _standards(sample, intercept)
+    centre = centre.astype(dtype).astype(np.float64)  # The one that is subtracted must be the one that is stored.
+    if not scale.all():
+        unseen = np.flatnonzero(scale == 0)
+        columns = X.take(unseen, axis=1) if kept is None else X[np.ix_(kept, unseen)]
+        scale[unseen] = np.maximum(columns.max(0) - centre[unseen], centre[unseen] - columns.min(0))
+    empty = np.append(scale == 0, not intercept)
+    scale[empty[:-1]] = 1
+    matrix = _aligned((rows, features + 1), dtype)
+    matrix[count:] = 0
+    inverse = np.append(1 / scale, 1)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def fill(first: int, last: int) -> bool:
+        # Each chunk is still in the cache when it is scaled and checked.
+        finite, step = True, max(_CACHE_ENTRIES // (features + 1), 16)
+        for start in range(first, last, step):
+            part = slice(start, min(start + step, last))
+            chunk = matrix[part]
+            np.subtract(X[part], centre, out=chunk[:, :-1], casting="unsafe")
+            chunk[:, -1] = intercept
+            chunk *= inverse
+            if kept is not None:
+                chunk[~live[part]] = 0
+            finite &= bool(np.isfinite(chunk).all())
+        return finite
+
+    if X.size < _THREADED_ENTRIES:
+        finite = fill(0, count)
+    else:
+        edges = np.linspace(0, count, min(os.cpu_count() or 1, 8) + 1).astype(int)
+        with ThreadPoolExecutor(len(edges) - 1) as pool:
+            finite = all(list(pool.map(fill, edges[:-1], edges[1:])))
+    if not (finite and np.isfinite(scale.astype(dtype)).all()):
+        refuse_non_finite(X, names, live)
+        raise ValueError(f"X holds values too large or too small for {np.dtype(dtype)}. Rescale its columns.")
+    return Design(matrix, centre.astype(dtype), scale.astype(dtype), empty)  # type: ignore[arg-type]
+
+
+def refuse_non_finite(X: np.ndarray, names: Names | None, live: Any = None) -> None:
+    bad = ~np.isfinite(X) if live is None else ~np.isfinite(X) & live[:, None]
+    if bad.any():
+        row, column = divmod(int(bad.argmax()), X.shape[1])
+        what = "a missing value (NaN)" if np.isnan(X[row, column]) else "an infinite value"
+        label = column if names is None else repr(names[column])
+        raise ValueError(
+            f"X must be finite, but it has {what} at row {row}, column {label} ({bad.sum():,} such in all)."
+        )
+
+
+def _aligned(shape: tuple[int, int], dtype: Any) -> np.ndarray:
+    """JAX adopts a buffer that is aligned to 64 bytes, where it would slowly copy any other."""
+    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    skip = -raw.__array_interface__["data"][0] % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)

@@ -1,0 +1,50 @@
+"""The objective as a plain function, for users' own derivatives and loops."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlogreg.boundary.assemble import read_C, read_data, read_start, with_functions
+from jlogreg.boundary.functions import in_dtype
+from jlogreg.boundary.keywords import read_keywords, takes_model
+from jlogreg.boundary.precision import call_in
+from jlogreg.problem.objective import Problem
+
+
+@takes_model
+def objective(X: Any, y: Any, *, C: Any = 1.0, **model: Any) -> Callable[[Any, Any], Any]:
+    """The function `(coef, intercept) -> scalar` that `fit` minimises. Without an intercept, it ignores that argument.
+
+    >>> cost = objective([[0.0], [1.0]], [0, 1])
+    >>> round(float(cost(np.zeros(1), 0.0)), 4)
+    1.3863
+    """
+    keywords = read_keywords(model)
+    with call_in(keywords.dtype) as call:
+        C, data = read_C("C", C, 0, call.dtype), read_data(X, y, keywords, call)
+        with_functions(data, keywords, call.dtype)  # A faulty function is refused now, not at the first call.
+
+    def evaluate(coef: Any, intercept: Any) -> Any:
+        # Each call may come in another precision: plain, or under the user's own `grad`.
+        with call_in(keywords.dtype) as call:
+            task = with_functions(data._replace(problem=in_dtype(data.problem, call.dtype)), keywords, call.dtype)
+            parameters = read_start(
+                (coef, intercept), task.schema, task.problem.design.shape[1] - 1, call.dtype, "(coef, intercept)"
+            )
+            value = _value(task.problem, C.astype(call.dtype), parameters, task.schema.multiclass == "ovr")
+            return np.asarray(value)[()] if call.plain else value
+
+    return evaluate
+
+
+@jax.jit(static_argnums=3)
+def _value(problem: Problem, C: Array, parameters: tuple[Array, Array], ovr: bool) -> Array:
+    def of(lane: Problem, parameters: tuple[Array, Array]) -> Array:
+        lane = lane.prepared().at(C)
+        return jnp.where(lane.valid, lane.value(lane.from_user(parameters)), jnp.nan)
+
+    return problem.by_class(of, parameters).sum() if ovr else of(problem, parameters)

@@ -1,0 +1,107 @@
+"""The compiled programs behind `fit`, `path` and `trace`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlogreg.problem.objective import Parameters, Problem
+from jlogreg.solvers import lanes
+from jlogreg.solvers.continuation import solve_path
+from jlogreg.solvers.driver import Method, Solution, record
+from jlogreg.solvers.implicit import differentiable
+
+Start = Parameters | None
+
+
+class Estimate(NamedTuple):
+    coef: Array
+    intercept: Array
+    objective: Array
+    status: Array
+    n_iter: Array
+
+
+@partial(jax.jit, static_argnames="ovr")
+def fit(problem: Problem, method: Method, C: Array, init: Start, ovr: bool) -> Estimate:
+    return _each_class(lambda lane, start: _fit(lane.at(C), method, start), problem, method, init, ovr)
+
+
+@partial(jax.jit, static_argnames=("ovr", "warm_start"))
+def path(problem: Problem, method: Method, Cs: Array, ovr: bool, warm_start: bool) -> Estimate:
+    def along(lane: Problem, start: Array | None) -> Estimate:
+        if not (warm_start and method.solver.second_order):
+            return jax.vmap(lambda C: _fit(lane.at(C), method, start))(Cs)
+        found = solve_path(*jax.lax.stop_gradient((lane, method, lane.at(Cs).strength, start)))
+        return jax.vmap(lambda C, solution: _estimate(lane.at(C), solution))(Cs, found)
+
+    return _each_class(along, problem, method, None, ovr)
+
+
+@partial(jax.jit, static_argnames=("ovr", "steps"))
+def trace(problem: Problem, method: Method, C: Array, init: Start, ovr: bool, steps: int) -> Estimate:
+    def steps_of(lane: Problem, start: Array | None) -> Estimate:
+        lane = lane.at(C)
+        found = record(*jax.lax.stop_gradient((lane, method, start)), steps)
+        return jax.vmap(partial(_estimate, lane))(found)
+
+    return _each_class(steps_of, problem, method, init, ovr)
+
+
+def one_lane(problem: Problem, ovr: bool, second_order: bool) -> Problem:
+    """The shapes of the problem that a solver will be handed."""
+
+    def lane(problem: Problem) -> Problem:
+        return _prepared(problem.of_class(0) if ovr else problem, second_order).at(jnp.ones((), problem.dtype))
+
+    return jax.eval_shape(lane, problem)
+
+
+def _each_class(
+    solve: Callable[[Problem, Array | None], Estimate], problem: Problem, method: Method, init: Start, ovr: bool
+) -> Estimate:
+    def from_init(lane: Problem, init: Start) -> Estimate:
+        lane = _prepared(lane, method.solver.second_order)
+        if init is not None:
+            return solve(lane, lane.from_user(init))
+        if lane.penalty.builtin or not method.solver.second_order:
+            return solve(lane, None)
+        # A user's penalty may have no curvature at exactly 0, as with a norm or a power below 2.
+        nudge = 1e-7 * np.cos(np.arange(np.prod(lane.theta_shape))).reshape(lane.theta_shape)
+        return solve(
+            lane,
+            jnp.where(lane.design.empty[-1] & (np.arange(nudge.shape[1]) == nudge.shape[1] - 1), 0, nudge).astype(
+                lane.dtype
+            ),
+        )
+
+    if not ovr:
+        return from_init(problem, init)
+    each = problem.by_class(from_init, init)
+    return Estimate(
+        jnp.moveaxis(each.coef, 0, -2),
+        jnp.moveaxis(each.intercept, 0, -1),
+        each.objective.sum(0),
+        each.status.max(0),
+        each.n_iter.max(0),
+    )
+
+
+def _prepared(problem: Problem, second_order: bool) -> Problem:
+    if not second_order:  # Only Newton's iterates keep the weights centred across the classes.
+        problem = replace(problem, penalty=replace(problem.penalty, centred=False))
+    return problem.prepared()
+
+
+def _fit(problem: Problem, method: Method, start: Array | None) -> Estimate:
+    return _estimate(problem, lanes.solve(*jax.lax.stop_gradient((problem, method, start))))
+
+
+def _estimate(problem: Problem, solution: Solution) -> Estimate:
+    solution = differentiable(problem, solution)
+    return Estimate(*problem.to_user(solution.theta), solution.value, solution.status, solution.n_iter)
