@@ -1,0 +1,11 @@
+"""Pictures of fits. Each opens a pyplot figure unless given `ax=`, and returns the axes.
+
+matplotlib is imported only when something is plotted.
+"""
+
+from jlogreg.plot.curves import links, losses
+from jlogreg.plot.regions import decision_regions
+from jlogreg.plot.traces import costs, iterates
+from jlogreg.plot.weights import path
+
+__all__ = ["costs", "decision_regions", "iterates", "links", "losses", "path"]
