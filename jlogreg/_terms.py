@@ -14,6 +14,11 @@ def static(default: Any) -> Any:
     return field(default=default, metadata={"static": True})
 
 
+def full_precision() -> str | None:
+    """The `precision` of a product. Accelerators round float32 unless told not to; a CPU would only slow down."""
+    return None if jax.default_backend() == "cpu" else "highest"
+
+
 def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let a plain function sit inside a pytree that is passed to `jit`."""
     return Partial(function) if jax.tree_util.all_leaves([function]) else function

@@ -10,7 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from jlogreg._terms import as_pytree, parameter, static
+from jlogreg._terms import as_pytree, full_precision, parameter, static
 
 __all__ = ["Penalty", "l2", "quadratic", "ridge"]
 
@@ -110,7 +110,7 @@ def _ridge(factors: Array, mean: Array, coef: Array) -> Array:
 def _quadratic(matrix: Array, coef: Array) -> Array:
     if len(matrix) != coef.shape[-1]:
         raise ValueError(f"matrix has shape {matrix.shape}, but there are {coef.shape[-1]} features.")
-    return (jnp.matmul(coef, matrix, precision="highest") * coef).sum() / 2
+    return (jnp.matmul(coef, matrix, precision=full_precision()) * coef).sum() / 2
 
 
 def _sum(first: Smooth, second: Smooth, coef: Array) -> Array:

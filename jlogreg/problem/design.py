@@ -7,8 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from jlogreg._terms import full_precision
+
 # Entries of a weighted copy of the rows that a Gram matrix may hold at once.
 _CHUNK_ENTRIES = 2**19
+_SLABS = 8
 
 
 @jax.tree_util.register_dataclass
@@ -30,11 +33,16 @@ class Design:
         return self.matrix.shape
 
     def scores(self, theta: Array) -> Array:
-        return jnp.einsum("mp,np->mn", theta, self.matrix, precision="highest")
+        return jnp.einsum("mp,np->mn", theta, self.matrix, precision=full_precision())
 
     def pull_back(self, by_row: Array) -> Array:
         """The transposed product. Written this way round, it does not transpose the matrix."""
-        return jnp.matmul(by_row, self.matrix, precision="highest")
+        rows, width = self.shape
+        if self.matrix.size < 2**22 or rows % _SLABS:
+            return jnp.matmul(by_row, self.matrix, precision=full_precision())
+        # One long vector would be multiplied on a single core.
+        slabs = by_row.reshape(-1, _SLABS, rows // _SLABS), self.matrix.reshape(_SLABS, -1, width)
+        return jnp.einsum("msn,snp->smp", *slabs, precision=full_precision()).sum(0)
 
     def gram(self, weights: Array, stride: int, dtype: DTypeLike, diagonal: bool) -> Array:
         """`X' diag(w) X` on every `stride`-th row, for each `w` in `weights`, of shape `(k, rows)`."""
@@ -43,9 +51,9 @@ class Design:
         def of_rows(block: Array, block_weights: Array) -> Array:
             block, block_weights = block.astype(dtype), block_weights.astype(dtype)
             if diagonal:
-                return jnp.matmul(block_weights, block * block, precision="highest").astype(weights.dtype)
-            weighted = block_weights[:, None, :] * block.T
-            return jnp.matmul(weighted, block, precision="highest").astype(weights.dtype)
+                return jnp.matmul(block_weights, block * block, precision=full_precision()).astype(weights.dtype)
+            weighted = block_weights.T[:, :, None] * block[:, None, :]
+            return jnp.einsum("nkp,nq->kpq", weighted, block, precision=full_precision()).astype(weights.dtype)
 
         chunks = -(-rows // max(_CHUNK_ENTRIES // (width * (1 if diagonal else count)), 256))
         if chunks == 1:
@@ -60,14 +68,18 @@ class Design:
         shape = (count, width) if diagonal else (count, width, width)
         return jax.lax.fori_loop(0, chunks, add_chunk, jnp.zeros(shape, weights.dtype))
 
+    def squares(self) -> Array:
+        """The sum of the squares of each column."""
+        return (self.matrix**2).sum(0)
+
     def spread(self, weights: Array) -> Array:
         """The weighted standard deviation of each feature's column, or 0 where it is constant."""
         # Without an intercept the columns are not centred, and their squares would swamp the variance.
         columns = self.matrix[:, :-1]
         columns = columns - jax.lax.stop_gradient(jnp.where(self.empty[-1], columns[0], 0))
         share = weights / weights.sum()
-        square = jnp.matmul(share, columns**2, precision="highest")
-        variance = square - jnp.matmul(share, columns, precision="highest") ** 2
+        square = jnp.matmul(share, columns**2, precision=full_precision())
+        variance = square - jnp.matmul(share, columns, precision=full_precision()) ** 2
         varies = variance > 64 * jnp.finfo(variance.dtype).eps * square
         return jnp.where(varies, jnp.sqrt(jnp.where(varies, variance, 1)), 0)
 

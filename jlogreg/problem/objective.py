@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlogreg._terms import static
+from jlogreg._terms import full_precision, static
 from jlogreg.losses import Loss
 from jlogreg.penalties import Penalty
 from jlogreg.problem.design import Design
@@ -46,6 +46,7 @@ class Problem:
     valid: Array  # False where traced input broke a rule that a plain call would have refused.
     strength: Any = None  # 1 / C
     units: Any = None  # What `theta` is multiplied by before it is penalised.
+    squares: Any = None  # Of the design's columns.
     shift_free: Any = False  # Adding one number to all the scores of a row changes nothing.
     standardize: bool = static(False)
 
@@ -55,12 +56,13 @@ class Problem:
         if self.standardize:
             spread = self.design.spread(self.weights)
             units = jnp.where(spread > 0, spread, units)
+        filled = replace(self, units=units, squares=self.design.squares())
         if self.n_scores == 1:
-            return replace(self, units=units)
+            return filled
         probe = jnp.broadcast_to(np.cos(np.arange(self.n_scores, dtype=self.dtype))[:, None], self.targets.shape)
         residuals = jax.lax.stop_gradient(self).evaluate_rows(probe)[1]
         shift_free = abs(residuals.sum(0)).sum() <= 100 * self.eps * abs(residuals).sum()
-        return replace(self, units=units, shift_free=shift_free)
+        return replace(filled, shift_free=shift_free)
 
     def at(self, C: Array) -> "Problem":
         return replace(self, strength=jnp.where(C > 0, 1 / C, jnp.nan))
@@ -121,7 +123,7 @@ class Problem:
         # A row of weight 0 still has a derivative in its weight, unless its loss is not finite.
         junk = (self.weights == 0) & ~jnp.isfinite(jax.lax.stop_gradient(self.losses(scores)))
         losses = jnp.where(junk, 0, self.losses(jnp.where(junk, 0, scores)))
-        total = jnp.dot(losses, self.weights, precision="highest")
+        total = jnp.dot(losses, self.weights, precision=full_precision())
         return total + self._score_term(scores) + self.penalty_value(theta)
 
     def evaluate(self, theta: Array, scores: Array) -> Point:
@@ -131,7 +133,7 @@ class Problem:
     def evaluate_rows(self, scores: Array) -> tuple[Array, Array]:
         """The unpenalised objective and its gradient in the scores."""
         losses, slopes = self._by_row(jax.value_and_grad(self._row_loss), scores)
-        value = jnp.dot(jnp.where(self.weights > 0, losses, 0), self.weights, precision="highest")
+        value = jnp.dot(jnp.where(self.weights > 0, losses, 0), self.weights, precision=full_precision())
         if self.score_term is None:
             return value, self._weighted(slopes)
         term, term_slopes = jax.value_and_grad(self._score_term)(scores)

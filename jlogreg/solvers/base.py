@@ -34,6 +34,11 @@ class Solver:
     steps_per_test: ClassVar[int] = 10
     second_order: ClassVar[bool] = False  # It takes Newton steps, so it gains from warm starts.
 
+    @property
+    def exact_steps(self) -> bool:
+        """Whether it wants the Newton step at full precision, even far from the optimum."""
+        return False
+
     def bind(self, shapes: Callable[[], Problem]) -> "Solver":
         """Freeze whatever the solver closes over, before it is compiled. `shapes()` outlines the problem."""
         return self

@@ -7,10 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jlogreg._terms import full_precision
 from jlogreg.problem.objective import Operator, Problem
 
 AnyLane = Callable[[Array], Array]
 """Whether a flag is set in any lane. Loops test this, so that lanes turn together and `cond` stays a branch."""
+
+
+def alone(flag: Array) -> Array:
+    """`any_lane` where there is one lane."""
+    return flag
 
 
 class Hessian(NamedTuple):
@@ -50,7 +56,7 @@ def conjugate_gradients(
     def advance(old: Progress) -> Progress:
         change = problem.design.scores(old.direction)
         bent, penalised = hessian.of_scores(change), hessian.of_penalty(old.direction)
-        curvature = jnp.vdot(change, bent, precision="highest") + (old.direction * penalised).sum()
+        curvature = jnp.vdot(change, bent, precision=full_precision()) + (old.direction * penalised).sum()
         moving = ~old.done & (old.shortfall > 0)
         curved_down = moving & ~(curvature > 0)
         # Without positive curvature the direction still descends, so take it and let a line search judge.

@@ -64,14 +64,16 @@ def _schedule(count: int, blocks: int, size: int) -> np.ndarray:
 
 
 def _interpolate(nodes: Array, thetas: Array, position: Array) -> Array:
-    """The polynomial through the nearest solved points; the nearest alone if that is wild; 0 if there is none."""
+    """The polynomial through the nearest solved points; fewer if they would amplify errors; 0 if there is none."""
     count = min(_NODES, len(nodes))
     distance = abs(nodes - position)
     closeness, nearest = jax.lax.top_k(
         jnp.where(jnp.isfinite(distance), -distance, -jnp.inf).astype(jnp.float32), count
     )
     usable, x = jnp.isfinite(closeness), nodes[nearest]
+    # Row k of `weights` is for the polynomial through the k + 1 nearest points.
     factors = jnp.where(usable & ~np.eye(count, dtype=bool), (position - x) / (x[:, None] - x), 1)
-    weights = jnp.where(usable, factors.prod(1), 0)
-    weights = jnp.where(abs(weights).sum() < 30, weights, usable & (np.arange(count) == 0))
+    within = np.tri(count, dtype=bool)
+    weights = jnp.where(usable & within, jnp.where(within[:, None], factors, 1).prod(2), 0)
+    weights = weights[jnp.where(abs(weights).sum(1) < 50, np.arange(count), 0).max()]
     return jnp.where(usable[:, None, None], weights[:, None, None] * thetas[nearest], 0).sum(0)

@@ -8,7 +8,7 @@ from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.base import Solver, Turn
-from jlogreg.solvers.conjugate import AnyLane
+from jlogreg.solvers.conjugate import AnyLane, alone
 from jlogreg.solvers.newton_step import newton_step
 from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
 from jlogreg.solvers.status import RUNNING, Status
@@ -43,11 +43,6 @@ def cold_start(problem: Problem) -> Array:
     return jnp.zeros(problem.theta_shape, problem.dtype)
 
 
-def alone(flag: Array) -> Array:
-    """`any_lane` where there is one lane."""
-    return flag
-
-
 def run(
     problem: Problem, method: Method, start: Array | None, preconditioner: Preconditioner, any_lane: AnyLane
 ) -> tuple[Solution, Preconditioner]:
@@ -56,8 +51,10 @@ def run(
 
     def turn(old: _State) -> _State:
         running = old.status == RUNNING
-        step, preconditioner = newton_step(problem, old.point, old.preconditioner, method.tol, running, any_lane)
-        status, evidence = verdict(problem, old.point, step, old.evidence, method.tol)
+        step, preconditioner = newton_step(
+            problem, old.point, old.preconditioner, method.tol, solver.exact_steps, running, any_lane
+        )
+        status, evidence = verdict(problem, old.point, step, old.evidence, method.tol, any_lane)
         status = jnp.where((status == RUNNING) & (old.clock >= method.max_iter), Status.OUT_OF_ITERATIONS, status)
         status = jnp.where(running, status, old.status)
         active = status == RUNNING
@@ -95,8 +92,10 @@ def record(problem: Problem, method: Method, start: Array | None, steps: int) ->
     valid = first.status == RUNNING
 
     def turn(old: _State, _: None) -> tuple[_State, Solution]:
-        step, preconditioner = newton_step(problem, old.point, old.preconditioner, method.tol, valid, alone)
-        status, evidence = verdict(problem, old.point, step, old.evidence, method.tol)
+        step, preconditioner = newton_step(
+            problem, old.point, old.preconditioner, method.tol, method.solver.exact_steps, valid, alone
+        )
+        status, evidence = verdict(problem, old.point, step, old.evidence, method.tol, alone)
         status = jnp.where(
             old.status == RUNNING, jnp.where(status == RUNNING, Status.OUT_OF_ITERATIONS, status), old.status
         )
@@ -112,9 +111,13 @@ def record(problem: Problem, method: Method, start: Array | None, steps: int) ->
 
 
 def _begin(problem: Problem, method: Method, start: Array | None, preconditioner: Preconditioner) -> _State:
-    start = cold_start(problem) if start is None else start
-    start = problem.centred(start) if method.solver.second_order else start
-    point = problem.evaluate(start, problem.scores(start))
+    if start is None:
+        start = cold_start(problem)
+        scores = jnp.zeros_like(problem.targets) if problem.offset is None else problem.offset
+    else:
+        start = problem.centred(start) if method.solver.second_order else start
+        scores = problem.scores(start)
+    point = problem.evaluate(start, scores)
     valid = problem.valid & (problem.strength >= 0) & jnp.isfinite(problem.strength + start.sum())
     zero = jnp.zeros((), jnp.int32)
     return _State(

@@ -9,8 +9,8 @@ from jax import Array
 
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers import preconditioner as preconditioning
-from jlogreg.solvers.conjugate import Hessian, Progress, conjugate_gradients
-from jlogreg.solvers.driver import Solution, alone
+from jlogreg.solvers.conjugate import Hessian, Progress, alone, conjugate_gradients
+from jlogreg.solvers.driver import Solution
 from jlogreg.solvers.status import Status
 
 
@@ -82,10 +82,13 @@ def _inverse_hessian(problem: Problem, theta: Array, converged: Array) -> Callab
         size = jnp.maximum(abs(rhs).max(), jnp.finfo(rhs.dtype).tiny)
         rhs = problem.centred(rhs / size)
 
+        # Along collinear columns the residual is rounding error, which no iteration removes.
+        column = jnp.sqrt(preconditioner.diagonal)
+        noise = 32 * problem.eps * column * jnp.where(column > 0, abs(rhs) / column, 0).max()
+        floor = jnp.where(preconditioner.sound, 0, preconditioner.shortfall_of(noise))
+
         def enough(progress: Progress, first: Array) -> Array:
-            # Along duplicate columns the residual is rounding error, which no iteration removes.
-            singular = ~preconditioner.sound & (abs(progress.residual).max() <= problem.eps**0.75)
-            return singular | (progress.shortfall <= problem.eps**1.5 * first)
+            return progress.shortfall <= jnp.maximum(problem.eps**1.5 * first, floor)
 
         most = 100 + 4 * min(rhs.size, 1000)
         found = conjugate_gradients(problem, hessian, rhs, enough, most, converged, alone)

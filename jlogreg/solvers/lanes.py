@@ -13,7 +13,8 @@ from jax import Array
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jlogreg.problem.objective import Problem
-from jlogreg.solvers.driver import Method, Solution, alone, cold_start, run
+from jlogreg.solvers.conjugate import alone
+from jlogreg.solvers.driver import Method, Solution, cold_start, run
 from jlogreg.solvers.preconditioner import Preconditioner, plan, unbuilt
 from jlogreg.solvers.status import Status
 

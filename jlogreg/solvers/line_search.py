@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jlogreg._terms import full_precision
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.conjugate import AnyLane
 from jlogreg.solvers.status import RUNNING, Status
@@ -28,16 +29,19 @@ class _Search(NamedTuple):
 
 
 def search(
-    problem: Problem, start: Point, line: Line, stretch: bool, active: Array, any_lane: AnyLane
+    problem: Problem, start: Point, line: Line, stretch: Array | bool, active: Array, any_lane: AnyLane
 ) -> tuple[Point, Array, Array]:
     """Return a lower point, a status if there is none, and whether the objective was NaN along the way.
 
-    With `stretch`, a full step that leaves much of the slope is lengthened once.
+    With `stretch`, a full step that leaves much of the slope is lengthened, at most twice.
     """
+
     # A score may not leap far past its own size: it could land where the loss is flat to rounding, and no
     # test could then tell separated data from an optimum.
-    counted = problem.weights > 0
-    longest = 1 / jnp.where(counted, abs(line.scores) / (10 + 2 * abs(start.scores)), 0).max()
+    def reach() -> Array:
+        return jnp.where(problem.weights > 0, abs(line.scores) / (10 + 2 * abs(start.scores)), 0).max()
+
+    longest = 1 / jax.lax.cond(any_lane(active), reach, lambda: jnp.ones_like(start.value))
     rounding = 16 * problem.eps * (abs(start.value) + problem.weights.sum())
 
     def searching(state: _Search) -> Array:
@@ -46,16 +50,17 @@ def search(
     def attempt(state: _Search) -> _Search:
         length = state.length
         point = problem.evaluate(start.theta + length * line.theta, start.scores + length * line.scores)
-        slope = jnp.vdot(point.residuals, line.scores, precision="highest")
+        slope = jnp.vdot(point.residuals, line.scores, precision=full_precision())
         slope += jax.jvp(problem.penalty_value, (point.theta,), (line.theta,))[1]
         finite, rise = jnp.isfinite(point.value + slope), point.value - start.value
         # Where rounding hides the change in value, the slope still tells whether the step overshot.
         fell = (rise < 1e-4 * length * line.slope - rounding) | ((rise <= rounding) & (slope <= -0.9 * line.slope))
         level = length * line.slope / (line.slope - slope)  # Where the slope would reach 0, if it were linear.
-        longer = stretch & finite & fell & (state.trials == 0) & (slope < 0.15 * line.slope) & (longest > 1.2)
+        longer = stretch & finite & fell & (state.trials < 2) & (length >= 1) & (slope < 0.15 * line.slope)
+        longer &= longest > 1.2 * length
         shorter = jnp.where(finite & (slope > 0), jnp.clip(level, 0.1 * length, 0.5 * length), 0.3 * length)
         accepted = state.accepted | (finite & fell & ~longer)
-        following = jnp.where(longer, jnp.minimum(jnp.clip(1.2 * abs(level), 1, 2.5), longest), shorter)
+        following = jnp.where(longer, jnp.minimum(jnp.clip(1.3 * abs(level), length, 2.5 * length), longest), shorter)
         hit_nan = state.hit_nan | (~finite & ~state.accepted)
         return _Search(point, jnp.where(accepted, length, following), state.trials + 1, accepted, hit_nan)
 

@@ -9,10 +9,11 @@ from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers import preconditioner as preconditioning
-from jlogreg.solvers.conjugate import AnyLane, Hessian, Progress, conjugate_gradients
+from jlogreg.solvers.conjugate import AnyLane, Hessian, Progress, alone, conjugate_gradients
 from jlogreg.solvers.preconditioner import Preconditioner
 
 WEIGHT_TOLERANCE = 1e-3
+_LANE_COST = 4
 
 
 class Step(NamedTuple):
@@ -27,7 +28,7 @@ class Step(NamedTuple):
 
 
 def newton_step(
-    problem: Problem, point: Point, old: Preconditioner, tol: Array, active: Array, any_lane: AnyLane
+    problem: Problem, point: Point, old: Preconditioner, tol: Array, exact: bool, active: Array, any_lane: AnyLane
 ) -> tuple[Step, Preconditioner]:
     """Solve for the step as precisely as is useful: roughly when far away, with certainty near the optimum."""
     layout = preconditioning.plan(problem)
@@ -36,40 +37,49 @@ def newton_step(
     of_rows = problem.row_curvature(point.scores)
     curvature = preconditioning.curvature_at(problem, point, of_rows)
 
-    due = active & (old.debt >= jnp.where(old.exact, layout.exact_cost, layout.cost) - 1)
+    # Lanes share their products but not their builds, so a build costs them more by comparison.
+    cost, exact_cost = (each * (1 if any_lane is alone else _LANE_COST) for each in (layout.cost, layout.exact_cost))
+    due = active & ((old.debt >= jnp.where(old.exact, exact_cost, cost) - 1) | ~old.sound | exact)
     preconditioner = jax.lax.cond(
         any_lane(due), lambda: preconditioning.refreshed(problem, point, curvature, old, due), lambda: old
     )
-    trust = preconditioning.trust(problem, preconditioner, curvature)
+    trust = preconditioning.trust(problem, preconditioner, curvature, due)
     if not problem.convex:
         # The preconditioner leaves negative curvature out, so it overstates the Hessian.
-        trust *= jnp.clip(curvature.rows.sum() / abs(curvature.rows).sum(), 0, 1) ** 4
+        trust *= (
+            jnp.clip(layout.stride * curvature.rows[:, :: layout.stride].sum() / (curvature.mass + 1e-30), 0, 1) ** 4
+        )
 
     # The objective's own size means nothing once a constant is added to the loss; that of its slopes does.
     slopes = abs(point.residuals).sum()
     size = slopes + abs(penalty)
     scale = jnp.clip(abs(point.value), 1e-3 * size, size)
-    noise = _gradient_noise(problem, preconditioner, slopes + abs(curvature.rows).sum(), penalty_gradient)
+    noise = _gradient_noise(problem, preconditioner, slopes + curvature.mass, penalty_gradient)
     allowed = tol * scale
+    noise_shortfall = jnp.where(due, preconditioner.shortfall_of(noise), 0)
+
+    def only_noise(progress: Progress) -> Array:
+        # Along collinear columns the preconditioner magnifies rounding errors. Chasing them would diverge.
+        return (abs(progress.residual) <= noise).all() | (progress.shortfall <= noise_shortfall)
 
     def certain(progress: Progress) -> Array:
         largest = jnp.minimum(abs(point.theta + progress.solution)[:, :-1].max(initial=0), 1)
         bounded = (progress.shortfall <= trust * allowed) & (
             abs(progress.remainder).max() <= trust * WEIGHT_TOLERANCE * largest
         )
-        return bounded | (abs(progress.residual) <= noise).all()
+        return bounded | only_noise(progress)
 
     def enough(progress: Progress, first: Array) -> Array:
+        if exact:
+            return only_noise(progress)
         forcing = jnp.minimum(0.1, first / scale)
         sufficient = progress.shortfall <= jnp.maximum(forcing * first, 0.03 * jnp.maximum(trust, 0.01) * allowed)
-        return jnp.where(
-            progress.gain > 2 * allowed, sufficient | (abs(progress.residual) <= noise).all(), certain(progress)
-        )
+        return jnp.where(progress.gain > 2 * allowed, sufficient | only_noise(progress), certain(progress))
 
     # Iterate no longer than a better preconditioner would take to build, if there is one.
     improvable = layout.rough & ~preconditioner.exact & (layout.blocks == 1)
-    patience = jnp.where(improvable, layout.exact_cost + 10, 50 + 2 * min(gradient.size, 500))
-    most = jnp.where(due, patience, jnp.minimum(patience, 2 * layout.cost + 8) if layout.blocks == 1 else patience)
+    patience = jnp.where(improvable, exact_cost + 10, 50 + 2 * min(gradient.size, 500))
+    most = jnp.where(due, patience, jnp.minimum(patience, cost + 8) if layout.blocks == 1 else patience)
     hessian = Hessian(
         problem.score_curvature(point.scores, of_rows),
         preconditioning.penalty_curvature(problem, point.theta),

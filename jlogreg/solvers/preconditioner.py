@@ -49,6 +49,7 @@ class Curvature(NamedTuple):
 
     rows: Array  # (m, n)
     penalty: Array  # (m, p + 1)
+    mass: Array  # The total size of `rows`, estimated from the sample.
 
 
 class Preconditioner(NamedTuple):
@@ -65,6 +66,10 @@ class Preconditioner(NamedTuple):
         half = (self.root * blocked[:, None, :]).sum(2)
         return problem.centred((self.root * half[:, :, None]).sum(1).reshape(vector.shape))
 
+    def shortfall_of(self, noise: Array) -> Array:
+        """The expected `e . apply(e)` for independent errors `e` of the given sizes."""
+        return ((self.root * noise.reshape(len(self.root), 1, -1)) ** 2).sum()
+
 
 def unbuilt(problem: Problem) -> Preconditioner:
     layout, shape = plan(problem), problem.theta_shape
@@ -72,7 +77,7 @@ def unbuilt(problem: Problem) -> Preconditioner:
     def zeros(*shape: int) -> Array:
         return jnp.zeros(shape, problem.dtype)
 
-    sampled = Curvature(zeros(problem.n_scores, -(-problem.design.shape[0] // layout.stride)), zeros(*shape))
+    sampled = Curvature(zeros(problem.n_scores, -(-problem.design.shape[0] // layout.stride)), zeros(*shape), zeros())
     root = zeros(layout.blocks, layout.size, layout.size)
     return Preconditioner(root, zeros(*shape), sampled, zeros(), jnp.array(False), zeros() + np.inf, jnp.array(False))
 
@@ -81,7 +86,9 @@ def curvature_at(problem: Problem, point: Point, of_rows: Operator) -> Curvature
     m, width = problem.theta_shape
     by_class = _diagonal(of_rows, np.arange(m)[:, None], point.scores)
     pattern = np.zeros((1, 1), int) if problem.penalty.separable else np.arange(m * width).reshape(m, width)
-    return Curvature(by_class, _diagonal(penalty_curvature(problem, point.theta), pattern, point.theta))
+    stride = plan(problem).stride
+    of_penalty = _diagonal(penalty_curvature(problem, point.theta), pattern, point.theta)
+    return Curvature(by_class, of_penalty, stride * abs(by_class[:, ::stride]).sum())
 
 
 def penalty_curvature(problem: Problem, theta: Array) -> Operator:
@@ -97,7 +104,7 @@ def _diagonal(operator: Operator, pattern: np.ndarray, like: Array) -> Array:
     return jax.vmap(lambda probe: probe * operator(jnp.broadcast_to(probe, like.shape)))(probes).sum(0)
 
 
-def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature) -> Array:
+def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fresh: Array) -> Array:
     """A number `t` in [0, 1] such that the Hessian is at least about `t` times the preconditioner.
 
     The Newton step is then at most `1 / t` times what the preconditioner makes of the gradient. Without
@@ -107,14 +114,16 @@ def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature) -> A
     penalised = then.penalty > 0
     penalty = jnp.where(penalised, jnp.maximum(now.penalty, 0) / then.penalty, 1).min()
     # The penalty alone bounds the Hessian from below, whatever the rows do.
-    total = preconditioner.diagonal * jnp.maximum(now.rows, 0).sum() + then.penalty
+    total = preconditioner.diagonal * then.mass + then.penalty
     share = jnp.where(problem.design.empty, 1, now.penalty / total)[:, :-1].min(initial=1)
     floor = jnp.where(share > 0, share, 0) if problem.penalty.separable else 0
     if layout.blocks > 1:
         return jnp.minimum(floor, 1)
     small = preconditioner.negligible
     rows = ((jnp.maximum(now.rows[:, :: layout.stride], 0) + small) / (then.rows + small)).min()
-    return jnp.clip(jnp.where(preconditioner.sound, jnp.minimum(rows, penalty), 0), floor, 1)
+    # An exact build also holds rows outside the sample, which are not being watched.
+    watched = fresh | ~preconditioner.exact | (layout.stride == 1)
+    return jnp.clip(jnp.where(preconditioner.sound & watched, jnp.minimum(rows, penalty), 0), floor, 1)
 
 
 @jax.custom_batching.sequential_vmap
@@ -131,7 +140,7 @@ def exact(problem: Problem, point: Point, now: Curvature) -> Preconditioner:
 
 def _build(problem: Problem, point: Point, now: Curvature, exact: Any) -> Preconditioner:
     layout, (m, width) = plan(problem), problem.theta_shape
-    now = Curvature(jnp.maximum(now.rows, 0), jnp.maximum(now.penalty, 0))
+    now = Curvature(jnp.maximum(now.rows, 0), jnp.maximum(now.penalty, 0), now.mass)
     coupled = layout.blocks < m
     weights = now.rows
     if coupled:
@@ -141,16 +150,19 @@ def _build(problem: Problem, point: Point, now: Curvature, exact: Any) -> Precon
         )
         weights = columns[np.triu_indices(m)]
 
-    def gram(stride: int, dtype: Any) -> tuple[Array, Array]:
+    def gram(stride: int, dtype: Any) -> tuple[Array, Array, Array]:
         sample = weights[:, ::stride]
         unit = jnp.maximum(abs(sample).max(), np.finfo(problem.dtype).tiny ** 0.5)  # Keeps float32 in range.
         grams = problem.design.gram(sample / unit, stride, dtype, diagonal=layout.size == 1)
-        return grams * (unit * stride), jnp.asarray(max(16 * np.finfo(dtype).eps, 1e-12), problem.dtype)
+        jitter = jnp.asarray(max(16 * np.finfo(dtype).eps, 1e-12), problem.dtype)
+        return grams * (unit * stride), stride * now.rows[:, ::stride].sum(), jitter
 
     if layout.rough and exact is not True:
-        grams, jitter = jax.lax.cond(exact, lambda: gram(1, problem.dtype), lambda: gram(layout.stride, np.float32))
+        grams, mass, jitter = jax.lax.cond(
+            exact, lambda: gram(1, problem.dtype), lambda: gram(layout.stride, np.float32)
+        )
     else:
-        grams, jitter = gram(1, problem.dtype)
+        grams, mass, jitter = gram(1, problem.dtype)
     if coupled:
         pair = np.zeros((m, m), int)
         pair[np.triu_indices(m)] = np.arange(len(weights))
@@ -162,15 +174,14 @@ def _build(problem: Problem, point: Point, now: Curvature, exact: Any) -> Precon
         # Curvature along the shift that softmax cannot see makes the matrix invertible; `apply` removes it again.
         shift = jnp.diag(problem.centred_columns() * of_loss.mean(0) / m)
         hessian += jnp.kron(jnp.ones((m, m), problem.dtype), shift)
-    mass = now.rows.sum()
     root, resolved = _inverse_root(hessian, jitter, jnp.where(mass > 0, mass, problem.weights.sum()))
     diagonal = of_loss / jnp.where(mass > 0, mass, 1)
     # If every row lost this much curvature, the Hessian would lose about 1% in its weakest direction.
-    leverage = problem.design.shape[0] * (diagonal * (root**2).sum(1).reshape(m, width)).sum()
+    leverage = (problem.squares * (root**2).sum(1).reshape(m, width)).sum()
     return Preconditioner(
         root=root,
         diagonal=diagonal,
-        built_on=Curvature(now.rows[:, :: layout.stride], now.penalty),
+        built_on=Curvature(now.rows[:, :: layout.stride], now.penalty, mass),
         negligible=jnp.maximum(0.01 / (m * leverage + 1e-30), np.finfo(problem.dtype).tiny),
         sound=resolved & ((of_loss + now.penalty > 0) | problem.design.empty).all(),
         debt=jnp.zeros_like(mass),

@@ -14,21 +14,28 @@ from jlogreg.solvers.line_search import Line, search
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Newton(Solver):
-    stretch: bool = static(True)
+    textbook: bool = static(False)
 
     default_max_iter: ClassVar[int] = 300
     steps_per_test: ClassVar[int] = 1
     second_order: ClassVar[bool] = True
 
+    @property
+    def exact_steps(self) -> bool:
+        return self.textbook
+
     def move(self, problem: Problem, memory: None, turn: Turn) -> Move:
         line = Line(turn.newton.theta, turn.newton.scores, -turn.newton.decrement)
-        point, status, hit_nan = search(problem, turn.point, line, self.stretch, turn.active, turn.any_lane)
+        # Once the objective is flat, long steps would outrun the test for divergence.
+        stretch = (turn.newton.decrement > 1e-5 * turn.newton.scale) & (not self.textbook)
+        point, status, hit_nan = search(problem, turn.point, line, stretch, turn.active, turn.any_lane)
         return Move(point, None, status, hit_nan)
 
 
-def newton(stretch: bool = True) -> Solver:
+def newton(textbook: bool = False) -> Solver:
     """Newton's method with a line search: the default, which needs no tuning and no scaling of the columns.
 
-    Far from the optimum a Newton step falls short, so it is lengthened. `stretch=False` keeps the textbook length.
+    Far from the optimum it solves for each step only roughly, and lengthens it. `textbook=True` does neither,
+    so that `jl.trace` shows the iterates of iteratively reweighted least squares wherever those descend.
     """
-    return Newton(bool(stretch))
+    return Newton(bool(textbook))

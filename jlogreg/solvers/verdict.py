@@ -24,17 +24,16 @@ class Evidence(NamedTuple):
     escapes: Array  # Steps in a row that moved scores far and gained nothing.
 
 
-def verdict(problem: Problem, point: Point, step: Step, evidence: Evidence, tol: Array) -> tuple[Array, Evidence]:
+def verdict(
+    problem: Problem, point: Point, step: Step, evidence: Evidence, tol: Array, any_lane: AnyLane
+) -> tuple[Array, Evidence]:
     """A status for the point, or `RUNNING`.
 
     A small gap is not enough: it also occurs at tiny C and on separated data. So the Newton step must be
     small too, in the scores and in the weights.
     """
-    counted = (problem.weights > 0) | (problem.score_term is not None)
-    moved = jnp.where(counted, abs(step.scores) / jnp.maximum(1, 1e-4 * abs(point.scores)), 0).max()
     # A looser `tol` than the default loosens the other two limits in step with the error that it allows.
     slack = jnp.clip(jnp.sqrt(tol / default_tol(problem.dtype)), 1, 100)
-    scores_settled = moved <= SCORE_TOLERANCE * jnp.minimum(slack, 3)
     units = jnp.stack([jnp.ones_like(problem.design.scale), 1 / problem.design.scale])[:, None]
     change, size = (abs(theta[:, :-1] * units).max((1, 2), initial=0) for theta in (step.theta, point.theta))
     weights_settled = (change <= slack * WEIGHT_TOLERANCE * size).all()
@@ -45,14 +44,20 @@ def verdict(problem: Problem, point: Point, step: Step, evidence: Evidence, tol:
     peak = jnp.maximum(evidence.peak, step.scale)
     free, held = (jnp.where(mask, abs(step.theta), 0).max() for mask in (step.unpenalised, ~step.unpenalised))
     flat = step.decrement <= problem.eps ** (2 / 3) * peak
-    escapes = jnp.where(flat & ~scores_settled & (free > jnp.maximum(1e-5, 1e3 * held)), evidence.escapes + 1, 0)
-    vanished = (step.scale == 0) & (problem.strength == 0) & (point.value == 0) & (abs(point.scores).max() > 30)
+    escaping = flat & (free > jnp.maximum(1e-5, 1e3 * held))
+    vanished = (step.scale == 0) & (point.value == 0) & (abs(point.theta).max() > 30) & step.unpenalised.all()
+
+    def largest_move() -> Array:
+        counted = (problem.weights > 0) | (problem.score_term is not None)
+        return jnp.where(counted, abs(step.scores) / jnp.maximum(1, 1e-4 * abs(point.scores)), 0).max()
+
+    moved = jax.lax.cond(any_lane(near | escaping), largest_move, lambda: jnp.ones_like(peak))
+    scores_settled = moved <= SCORE_TOLERANCE * jnp.minimum(slack, 3)
+    escapes = jnp.where(escaping & ~scores_settled, evidence.escapes + 1, 0)
 
     # The weights must also survive their own rounding, on columns that are far from 0.
     reach = abs(point.theta[:, :-1]) * (1 + abs(problem.design.centre / problem.design.scale))
-    representable = problem.eps * reach.sum(1).max() <= SCORE_TOLERANCE * jnp.maximum(
-        1, 1e-4 * abs(point.scores).mean()
-    )
+    representable = problem.eps * reach.sum(1).max() <= SCORE_TOLERANCE
 
     finite = jnp.isfinite(point.value + step.decrement + step.gradient.sum())
     status = jnp.where(near & scores_settled, jnp.where(representable, Status.CONVERGED, Status.STALLED), RUNNING)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlogreg._terms import static
+from jlogreg._terms import full_precision, static
 from jlogreg.boundary import limits
 from jlogreg.boundary.arrays import Rules, namespace
 from jlogreg.boundary.assemble import Schema
@@ -149,7 +149,7 @@ class Fit:
         X, coef, intercept = (xp.asarray(part, call.dtype) for part in (X, self.coef, self.intercept))
         flat = coef.reshape(intercept.size, X.shape[1])
         scores = (
-            flat @ X.T if call.plain else jnp.einsum("mp,np->mn", flat, X, precision="highest")
+            flat @ X.T if call.plain else jnp.einsum("mp,np->mn", flat, X, precision=full_precision())
         ) + intercept.reshape(-1, 1)
         scores = scores.reshape(*intercept.shape, len(X))
         if offset is not None:

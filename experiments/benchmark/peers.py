@@ -1,0 +1,164 @@
+"""Times one peer on one saved workload, at the loosest tolerance that is accurate enough. Prints JSON.
+
+    python peers.py FILE PEER THREADS SECONDS
+
+It runs in the peer's own environment, and ends itself if a run takes more than SECONDS.
+"""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import timing
+from workloads import Workload
+
+GAP = 1e-6
+SKLEARN_L2 = ["newton-cholesky", "lbfgs", "newton-cg", "liblinear", "sag", "saga"]
+
+Answer = tuple[np.ndarray, np.ndarray]
+
+
+def peers_for(work: Workload) -> list[str]:
+    if work.group_size > 1:
+        return ["adelie"]
+    solvers = SKLEARN_L2 if work.l1_ratio == 0 else ["liblinear", "saga"] if work.l1_ratio == 1 else ["saga"]
+    binary = work.n_classes == 2
+    sklearn = [f"scikit-learn {solver}" for solver in solvers if binary or solver != "liblinear"]
+    others = ["adelie", "glmnet"] + ["glum"] * binary
+    return sklearn + others if len(work.Cs) == 1 or (work.l1_ratio == 0 and not binary) else others + sklearn
+
+
+def each_weighting(work: Workload) -> list[np.ndarray | None]:
+    return [None] if work.weights is None else list(work.weights)
+
+
+def sklearn(solver: str, work: Workload, threads: int) -> Callable[[float], Answer]:
+    from sklearn.linear_model import LogisticRegression
+
+    def run(tol: float) -> Answer:
+        # liblinear penalises the intercept; a large scaling makes that negligible.
+        model = LogisticRegression(
+            solver=solver, l1_ratio=work.l1_ratio, tol=tol, max_iter=100_000, warm_start=True, intercept_scaling=100
+        )
+        coefs, intercepts = [], []
+        for weights in each_weighting(work):
+            for C in work.Cs:
+                model.C = C
+                model.fit(work.X, work.y, weights)
+                coefs.append(model.coef_.copy())
+                intercepts.append(model.intercept_.copy())
+        return np.array(coefs), np.array(intercepts)
+
+    return run
+
+
+def glum(work: Workload, threads: int) -> Callable[[float], Answer]:
+    from glum import GeneralizedLinearRegressor
+
+    def run(tol: float) -> Answer:
+        model = GeneralizedLinearRegressor(family="binomial", l1_ratio=work.l1_ratio, gradient_tol=tol, max_iter=1000)
+        if len(work.Cs) > 1:
+            model.set_params(alpha=list(1 / (work.Cs * len(work.y))), alpha_search=True).fit(work.X, work.y)
+            return model.coef_path_, model.intercept_path_
+        coefs, intercepts = [], []
+        for weights in each_weighting(work):
+            total = len(work.y) if weights is None else weights.sum()
+            model.set_params(alpha=1 / (work.Cs[0] * total), warm_start=True).fit(work.X, work.y, weights)
+            coefs.append(model.coef_.copy())
+            intercepts.append(model.intercept_)
+        return np.array(coefs), np.array(intercepts)
+
+    return run
+
+
+def adelie(work: Workload, threads: int) -> Callable[[float], Answer]:
+    import adelie as ad
+
+    X, (rows, features), classes = np.asfortranarray(work.X), work.X.shape, work.n_classes
+    m = 1 if classes == 2 else classes
+    y = work.y.astype(float) if m == 1 else np.eye(m)[work.y]
+
+    def run(tol: float) -> Answer:
+        coefs, intercepts = [], []
+        for weights in each_weighting(work):
+            family = (ad.glm.binomial if m == 1 else ad.glm.multinomial)(y, weights=weights)
+            # Its multinomial loss is divided by the number of classes, and its groups span the classes.
+            total = (rows if weights is None else weights.sum()) * m
+            state = ad.grpnet(
+                X,
+                family,
+                groups=np.arange(0, features, work.group_size),
+                penalty=np.full(features // work.group_size, np.sqrt(work.group_size)),
+                alpha=work.l1_ratio,
+                lmda_path=1 / (work.Cs * total),
+                tol=tol,
+                irls_tol=tol,
+                early_exit=False,
+                n_threads=threads,
+                progress_bar=False,
+            )
+            coefs.append(state.betas.toarray().reshape(-1, features, m).transpose(0, 2, 1))
+            intercepts.append(state.intercepts)
+        return np.concatenate(coefs), np.concatenate(intercepts)
+
+    return run
+
+
+def glmnet(work: Workload, folder: Path, tol: float, repeats: int, limit: float) -> tuple[float, Answer]:
+    """R times itself, so that starting it and passing the data are not counted."""
+    weights = np.ones(len(work.y)) if work.weights is None else work.weights
+    for name, array in {"X": work.X.T, "y": work.y, "weights": weights, "Cs": work.Cs}.items():
+        np.ascontiguousarray(array, float).tofile(folder / name)
+    arguments = [Path(__file__).with_name("glmnet.R"), folder, len(work.y), work.n_classes, work.l1_ratio, tol, repeats]
+    subprocess.run(["Rscript", *map(str, arguments)], check=True, capture_output=True, timeout=5 + repeats * limit)
+    result = np.fromfile(folder / "result")
+    fits = result[1:].reshape(-1, 1 if work.n_classes == 2 else work.n_classes, work.X.shape[1] + 1)
+    return result[0], (fits[..., 1:], fits[..., 0])
+
+
+def measure(work: Workload, best: np.ndarray, peer: str, threads: int, limit: float, folder: Path) -> dict[str, float]:
+    if peer != "glmnet":
+        name, _, solver = peer.partition(" ")
+        run = (partial(sklearn, solver) if solver else {"glum": glum, "adelie": adelie}[name])(work, threads)
+    for tol in 10.0 ** -np.arange(1, 14.5, 0.5):
+        if peer == "glmnet":
+            if tol > 1e-4:
+                continue
+            try:
+                seconds, answer = glmnet(work, folder, tol, 2, limit)
+            except subprocess.TimeoutExpired:
+                return {}
+        else:
+            signal.setitimer(signal.ITIMER_REAL, limit + 0.5)
+            seconds, answer = timing.once(partial(run, tol))
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        gaps = work.objectives(*answer) / best - 1
+        if gaps.min() < -1e-9:
+            raise RuntimeError(f"{peer} beats the reference optimum by {-gaps.min():.1e}.")
+        if gaps.max() <= GAP:
+            if peer == "glmnet":
+                return {"seconds": glmnet(work, folder, tol, timing.repeats_for(seconds), limit)[0], "tol": tol}
+            return {"seconds": timing.warm(partial(run, tol)), "tol": tol}
+        if seconds > limit + 0.1:
+            break
+    return {}
+
+
+def load(file: str) -> tuple[Workload, np.ndarray]:
+    saved = {name: array if array.ndim else array.item() for name, array in np.load(file).items()}
+    best = saved.pop("best", None)
+    return Workload(**saved), best
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    file, peer, threads, limit = sys.argv[1:]
+    with tempfile.TemporaryDirectory(dir=Path(file).parent) as folder:
+        print(json.dumps(measure(*load(file), peer, int(threads), float(limit), Path(folder))))

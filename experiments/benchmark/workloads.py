@@ -1,0 +1,86 @@
+"""The problems that are timed, and a NumPy objective that judges every answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+L2_GRID = np.logspace(-4, 2, 100)
+
+
+@dataclass
+class Workload:
+    """One fit for each C, or for each row of `weights`."""
+
+    X: np.ndarray
+    y: np.ndarray
+    Cs: np.ndarray
+    weights: np.ndarray | None = None
+    l1_ratio: float = 0.0
+    group_size: int = 1
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.y.max()) + 1
+
+    def objectives(self, coefs: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+        count = len(self.Cs) if self.weights is None else len(self.weights)
+        if len(coefs) != count:
+            return np.full(count, np.inf)
+        values = []
+        for lane, C in enumerate(np.broadcast_to(self.Cs, count)):
+            coef = coefs[lane].reshape(-1, self.X.shape[1])
+            scores = self.X @ coef.T + np.ravel(intercepts[lane])
+            if self.n_classes == 2:
+                scores = np.c_[np.zeros(len(scores)), scores]
+            losses = np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(scores)), self.y]
+            norms = np.sqrt(self.group_size * (coef.reshape(-1, self.group_size) ** 2).sum(1))
+            penalty = self.l1_ratio * norms.sum() + (1 - self.l1_ratio) * (coef**2).sum() / 2
+            values.append((losses.sum() if self.weights is None else losses @ self.weights[lane]) + penalty / C)
+        return np.array(values)
+
+
+def standardised(X: np.ndarray) -> np.ndarray:
+    return (X - X.mean(0)) / X.std(0)
+
+
+def breast_cancer() -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.datasets import load_breast_cancer
+
+    X, y = load_breast_cancer(return_X_y=True)
+    return standardised(X), y
+
+
+def synthetic(rows: int, features: int, classes: int = 2, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Neighbouring columns correlate at 0.8 (0.5 when wide). Up to 20 columns matter; scores have deviation 2."""
+    rng = np.random.default_rng(seed)
+    correlation = 0.5 if features > rows else 0.8
+    columns = rng.normal(size=(features, rows))
+    for j in range(1, features):
+        columns[j] = correlation * columns[j - 1] + np.sqrt(1 - correlation**2) * columns[j]
+    X = standardised(np.ascontiguousarray(columns.T))
+    active = rng.permutation(features)[:20]
+    scores = X[:, active] @ rng.normal(size=(len(active), 1 if classes == 2 else classes))
+    scores *= 2 / scores.std()
+    if classes == 2:
+        return X, (scores[:, 0] + rng.logistic(size=rows) > 0).astype(int)
+    return X, np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
+
+
+def _refits() -> Workload:
+    weights = np.random.default_rng(1).poisson(1.0, (300, 2000)).astype(float)
+    return Workload(*synthetic(2000, 50), np.ones(1), weights)
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "One fit, breast cancer": lambda: Workload(*breast_cancer(), np.ones(1)),
+    "One fit, 5,000 x 60": lambda: Workload(*synthetic(5000, 60), np.ones(1)),
+    "One fit, 100,000 x 200": lambda: Workload(*synthetic(100_000, 200), np.ones(1)),
+    "L2 path, breast cancer": lambda: Workload(*breast_cancer(), L2_GRID),
+    "L2 path, 5,000 x 60": lambda: Workload(*synthetic(5000, 60), L2_GRID),
+    "L2 path, 20,000 x 100": lambda: Workload(*synthetic(20_000, 100), L2_GRID),
+    "Softmax L2 path, 30 Cs, 1,800 x 60, 10 classes": lambda: Workload(
+        *synthetic(1800, 60, 10), np.logspace(-4, 2, 30)
+    ),
+    "300 reweighted fits, 2,000 x 50": _refits,
+}
