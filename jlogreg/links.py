@@ -34,6 +34,7 @@ class Link:
     quantile: Callable[[Array], Array] | None = static(None)
     name: str = static("custom")
     log_concave: bool = static(False)
+    saturates: bool = static(True)  # A logarithm can be -inf at a finite score.
     builtin: bool = static(False)
 
     def __post_init__(self) -> None:
@@ -147,16 +148,16 @@ def _identity(p: Array) -> Array:
     return p
 
 
-logit = Link(_logit, special.logit, "logit", log_concave=True, builtin=True)
+logit = Link(_logit, special.logit, "logit", log_concave=True, saturates=False, builtin=True)
 """`p = 1 / (1 + exp(-z))`."""
 
-probit = Link(_probit, special.ndtri, "probit", log_concave=True, builtin=True)
+probit = Link(_probit, special.ndtri, "probit", log_concave=True, saturates=False, builtin=True)
 """The distribution function of the standard normal."""
 
 cloglog = Link(_cloglog, _cloglog_quantile, "cloglog", log_concave=True, builtin=True)
 """`p = 1 - exp(-exp(z))`."""
 
-cauchit = Link(_cauchit, _cauchy_quantile, "cauchit", builtin=True)
+cauchit = Link(_cauchit, _cauchy_quantile, "cauchit", saturates=False, builtin=True)
 """`p = 1/2 + arctan(z) / pi`."""
 
 linear = Link(_linear, _identity, "linear", builtin=True)

@@ -179,8 +179,10 @@ Classes = list[Array]
 
 def _of_classes(link: Link, formula: RowLoss, z: Array, y: Array, *_: Any) -> Array:
     if z.ndim == 0:
-        log_p, log_q = link.log_pair(z)
-        return formula([log_q, log_p], [1 - y, y])
+        logs, targets = list(link.log_pair(z))[::-1], [1 - y, y]
+        if link.saturates:  # A class that did not occur may have probability 0, but 0 * inf is NaN.
+            logs = [jnp.where((t == 0) & jnp.isinf(log), -1e30, log) for log, t in zip(logs, targets, strict=True)]
+        return formula(logs, targets)
     if link.name != "logit":
         raise ValueError(f"The {link.name} link has no softmax form. Pass multiclass='ovr', or use the logit link.")
     return formula([links.log_softmax(z)], [y])
@@ -198,8 +200,7 @@ def _total(terms: Classes) -> Array:
 
 
 def _expectation(values: Classes, y: Classes) -> Array:
-    """`sum y * value`, where a class that did not occur may have an infinite value."""
-    return _total([t * jnp.where((t == 0) & jnp.isinf(v), 0, v) for v, t in zip(values, y, strict=True)])
+    return _total([t * v for v, t in zip(values, y, strict=True)])
 
 
 def _likelihood(log_p: Classes, y: Classes) -> Array:
@@ -213,12 +214,7 @@ def _focal(gamma: Array, log_p: Classes, y: Classes) -> Array:
         certain = log_p[0] > -(jnp.finfo(log_p[0].dtype).tiny ** 0.3)
         log_rest = [jnp.log(-jnp.expm1(jnp.where(certain, -1, log_p[0])))]
         log_p = [jnp.where(certain, 0, log_p[0])]
-    # Both are held finite, so that the product has a derivative where a link reaches 0 or 1.
-    terms = [
-        jnp.exp(gamma * jnp.maximum(rest, -1e30)) * jnp.maximum(own, -1e30)
-        for own, rest in zip(log_p, log_rest, strict=True)
-    ]
-    return -_expectation(terms, y)
+    return -_expectation([jnp.exp(gamma * rest) * own for own, rest in zip(log_p, log_rest, strict=True)], y)
 
 
 def _label_smoothing(amount: Array, log_p: Classes, y: Classes) -> Array:

@@ -1,6 +1,7 @@
 """The matrix of features, as the few products that solvers need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,13 +28,15 @@ class Design:
     centre: Array
     scale: Array
     empty: Array  # Marks the columns of `matrix` that hold only zeros.
+    sample: Any = None  # Some of the rows, transposed: see `sampled`.
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.matrix.shape
 
     def scores(self, theta: Array) -> Array:
-        return jnp.einsum("mp,np->mn", theta, self.matrix, precision=full_precision())
+        # With the matrix on the left, a CPU multiplies twice as fast. The barrier stops XLA from swapping them.
+        return jax.lax.optimization_barrier(jnp.einsum("np,mp->nm", self.matrix, theta, precision=full_precision())).T
 
     def pull_back(self, by_row: Array) -> Array:
         """The transposed product. Written this way round, it does not transpose the matrix."""
@@ -44,33 +47,40 @@ class Design:
         slabs = by_row.reshape(-1, _SLABS, rows // _SLABS), self.matrix.reshape(_SLABS, -1, width)
         return jnp.einsum("msn,snp->smp", *slabs, precision=full_precision()).sum(0)
 
-    def gram(self, weights: Array, stride: int, dtype: DTypeLike, diagonal: bool) -> Array:
-        """`X' diag(w) X` on every `stride`-th row, for each `w` in `weights`, of shape `(k, rows)`."""
+    def sampled(self, stride: int, dtype: DTypeLike) -> "Design":
+        """Keep every `stride`-th row in the form that `sample_gram` multiplies fastest."""
+        return replace(self, sample=jax.lax.stop_gradient(self.matrix)[::stride].astype(dtype).T)
+
+    def sample_gram(self, weights: Array) -> Array:
+        """`X' diag(w) X` on the sample, for each `w` in `weights`, of shape `(k, sampled rows)`."""
+        if len(weights) > 1 and len(weights) * self.sample.size > _CHUNK_ENTRIES:
+            return jax.lax.map(lambda one: _gram(self.sample, one[None])[0], weights)
+        return _gram(self.sample, weights)
+
+    def sample_squares(self) -> Array:
+        return (self.sample**2).sum(1).astype(self.matrix.dtype)
+
+    def gram(self, weights: Array, diagonal: bool = False) -> Array:
+        """`X' diag(w) X`, or only its diagonal, on all rows for each `w` in `weights`, of shape `(k, n)`."""
         (count, rows), width = weights.shape, self.shape[1]
 
         def of_rows(block: Array, block_weights: Array) -> Array:
-            block, block_weights = block.astype(dtype), block_weights.astype(dtype)
             if diagonal:
-                return jnp.matmul(block_weights, block * block, precision=full_precision()).astype(weights.dtype)
-            weighted = block_weights.T[:, :, None] * block[:, None, :]
-            return jnp.einsum("nkp,nq->kpq", weighted, block, precision=full_precision()).astype(weights.dtype)
+                return jnp.matmul(block_weights, block * block, precision=full_precision())
+            return _gram(block.T, block_weights)
 
-        chunks = -(-rows // max(_CHUNK_ENTRIES // (width * (1 if diagonal else count)), 256))
-        if chunks == 1:
-            return of_rows(self.matrix[::stride], weights)
-        size = -(-rows // chunks)
-        weights = jnp.pad(weights, ((0, 0), (0, chunks * size - rows)))
+        size = min(rows, max(_CHUNK_ENTRIES // (width * (1 if diagonal else count)), 256))
+        if size == rows:
+            return of_rows(self.matrix, weights)
 
         def add_chunk(index: Array, total: Array) -> Array:
-            block = self.matrix.at[(index * size + jnp.arange(size)) * stride].get(mode="clip")
-            return total + of_rows(block, jax.lax.dynamic_slice_in_dim(weights, index * size, size, axis=1))
+            first = jnp.minimum(index * size, rows - size)  # The last chunk overlaps the one before.
+            new = first + jnp.arange(size) >= index * size
+            block = jax.lax.dynamic_slice_in_dim(self.matrix, first, size)
+            return total + of_rows(block, new * jax.lax.dynamic_slice_in_dim(weights, first, size, axis=1))
 
         shape = (count, width) if diagonal else (count, width, width)
-        return jax.lax.fori_loop(0, chunks, add_chunk, jnp.zeros(shape, weights.dtype))
-
-    def squares(self) -> Array:
-        """The sum of the squares of each column."""
-        return (self.matrix**2).sum(0)
+        return jax.lax.fori_loop(0, -(-rows // size), add_chunk, jnp.zeros(shape, weights.dtype))
 
     def spread(self, weights: Array) -> Array:
         """The weighted standard deviation of each feature's column, or 0 where it is constant."""
@@ -91,3 +101,8 @@ class Design:
     def from_user(self, coef: Array, intercept: Array) -> Array:
         level = jnp.where(self.empty[-1], 0, intercept + (coef * self.centre).sum(-1))
         return jnp.concatenate([coef * self.scale, level[:, None]], axis=1)
+
+
+def _gram(columns: Array, weights: Array) -> Array:
+    weighted = weights.astype(columns.dtype)[:, None, :] * columns
+    return jnp.einsum("kpn,qn->kpq", weighted, columns, precision=full_precision()).astype(weights.dtype)

@@ -46,7 +46,6 @@ class Problem:
     valid: Array  # False where traced input broke a rule that a plain call would have refused.
     strength: Any = None  # 1 / C
     units: Any = None  # What `theta` is multiplied by before it is penalised.
-    squares: Any = None  # Of the design's columns.
     shift_free: Any = False  # Adding one number to all the scores of a row changes nothing.
     standardize: bool = static(False)
 
@@ -56,7 +55,7 @@ class Problem:
         if self.standardize:
             spread = self.design.spread(self.weights)
             units = jnp.where(spread > 0, spread, units)
-        filled = replace(self, units=units, squares=self.design.squares())
+        filled = replace(self, units=units)
         if self.n_scores == 1:
             return filled
         probe = jnp.broadcast_to(np.cos(np.arange(self.n_scores, dtype=self.dtype))[:, None], self.targets.shape)
@@ -142,7 +141,8 @@ class Problem:
     def row_curvature(self, scores: Array) -> Operator:
         """The Hessian of the weighted losses in the scores, as a product."""
         if self.n_scores == 1:
-            curvature = self._weighted(self._by_row(jax.hessian(self._row_loss), scores)[0])
+            second = jax.grad(lambda z, *row: jax.grad(self._row_loss)(z, *row)[0])
+            curvature = self._weighted(self._by_row(second, scores))
             return lambda change: curvature * change
         return jax.linearize(lambda z: self._weighted(self._by_row(jax.grad(self._row_loss), z)), scores)[1]
 

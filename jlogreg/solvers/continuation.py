@@ -21,7 +21,7 @@ from jlogreg.solvers.preconditioner import Preconditioner
 from jlogreg.solvers.status import RUNNING, Status
 
 _NODES = 8
-_STRETCHES = 10
+_STRETCHES = 8
 
 
 @sequential_vmap

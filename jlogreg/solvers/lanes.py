@@ -27,7 +27,8 @@ def block_shape(problem: Problem, lanes: int, preferred: int) -> tuple[int, int]
     layout = plan(problem)
     entries = max(problem.targets.size, layout.blocks * layout.size**2)
     blocks = -(-lanes // max(1, min(preferred, _BLOCK_ENTRIES // entries)))
-    return blocks, -(-lanes // blocks)
+    size = -(-lanes // blocks)
+    return blocks, size + (-size % 8 if size % 8 > 5 else 0)  # Products are fastest on multiples of 8 lanes.
 
 
 def unbuilt_block(problem: Problem, size: int) -> Preconditioner:

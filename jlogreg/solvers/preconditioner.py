@@ -4,6 +4,7 @@ It only ever speeds conjugate gradients up: gradients and Hessian products stay 
 in float32, on a sample of the rows, and be reused until rebuilding costs less than the iterations it wastes.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +43,14 @@ def plan(problem: Problem) -> Plan:
     stride = int(np.clip(rows // max(30 * size, 2000), 1, 15))
     stride -= stride % 2 == 0  # Rows often alternate in pairs or blocks of even length.
     return Plan(blocks, size, stride, True, size / (32 * stride) + factoring + 1, exact_cost)
+
+
+def with_sample(problem: Problem) -> Problem:
+    """Set aside the rows that every build for this problem, in every lane, will use."""
+    layout = plan(problem)
+    if layout.size == 1:
+        return problem
+    return replace(problem, design=problem.design.sampled(layout.stride, np.float32 if layout.rough else problem.dtype))
 
 
 class Curvature(NamedTuple):
@@ -150,19 +159,22 @@ def _build(problem: Problem, point: Point, now: Curvature, exact: Any) -> Precon
         )
         weights = columns[np.triu_indices(m)]
 
-    def gram(stride: int, dtype: Any) -> tuple[Array, Array, Array]:
-        sample = weights[:, ::stride]
+    def on_sample() -> tuple[Array, Array, Array]:
+        sample = weights[:, :: layout.stride]
         unit = jnp.maximum(abs(sample).max(), np.finfo(problem.dtype).tiny ** 0.5)  # Keeps float32 in range.
-        grams = problem.design.gram(sample / unit, stride, dtype, diagonal=layout.size == 1)
-        jitter = jnp.asarray(max(16 * np.finfo(dtype).eps, 1e-12), problem.dtype)
-        return grams * (unit * stride), stride * now.rows[:, ::stride].sum(), jitter
+        grams = problem.design.sample_gram(sample / unit) * (unit * layout.stride)
+        return grams, layout.stride * now.rows[:, :: layout.stride].sum(), jitter_of(problem.design.sample.dtype)
 
-    if layout.rough and exact is not True:
-        grams, mass, jitter = jax.lax.cond(
-            exact, lambda: gram(1, problem.dtype), lambda: gram(layout.stride, np.float32)
-        )
+    def on_all_rows() -> tuple[Array, Array, Array]:
+        return problem.design.gram(weights, diagonal=layout.size == 1), now.rows.sum(), jitter_of(problem.dtype)
+
+    def jitter_of(dtype: Any) -> Array:
+        return jnp.asarray(max(16 * np.finfo(dtype).eps, 1e-12), problem.dtype)
+
+    if layout.size == 1 or exact is True:
+        grams, mass, jitter = on_all_rows()
     else:
-        grams, mass, jitter = gram(1, problem.dtype)
+        grams, mass, jitter = jax.lax.cond(exact, on_all_rows, on_sample) if layout.rough else on_sample()
     if coupled:
         pair = np.zeros((m, m), int)
         pair[np.triu_indices(m)] = np.arange(len(weights))
@@ -177,7 +189,8 @@ def _build(problem: Problem, point: Point, now: Curvature, exact: Any) -> Precon
     root, resolved = _inverse_root(hessian, jitter, jnp.where(mass > 0, mass, problem.weights.sum()))
     diagonal = of_loss / jnp.where(mass > 0, mass, 1)
     # If every row lost this much curvature, the Hessian would lose about 1% in its weakest direction.
-    leverage = (problem.squares * (root**2).sum(1).reshape(m, width)).sum()
+    squares = 0 if layout.size == 1 else layout.stride * problem.design.sample_squares()
+    leverage = (squares * (root**2).sum(1).reshape(m, width)).sum()
     return Preconditioner(
         root=root,
         diagonal=diagonal,

@@ -15,6 +15,7 @@ from jlogreg.solvers import lanes
 from jlogreg.solvers.continuation import solve_path
 from jlogreg.solvers.driver import Method, Solution, record
 from jlogreg.solvers.implicit import differentiable
+from jlogreg.solvers.preconditioner import with_sample
 
 Start = Parameters | None
 
@@ -95,7 +96,7 @@ def _each_class(
 def _prepared(problem: Problem, second_order: bool) -> Problem:
     if not second_order:  # Only Newton's iterates keep the weights centred across the classes.
         problem = replace(problem, penalty=replace(problem.penalty, centred=False))
-    return problem.prepared()
+    return with_sample(problem.prepared())
 
 
 def _fit(problem: Problem, method: Method, start: Array | None) -> Estimate:
