@@ -7,9 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jlogreg import links, losses, penalties
 from jlogreg._terms import as_pytree
+from jlogreg.boundary.arrays import traced
 from jlogreg.boundary.keywords import Model
 from jlogreg.links import Link
 from jlogreg.losses import Loss
@@ -97,7 +99,21 @@ def _read_link(given: Any, dtype: Any) -> Link:
     link = links.from_probability(given)
     if link.builtin:
         return link
-    return replace(link, log_pair=_staged("link", in_dtype(link.log_pair, dtype), jax.ShapeDtypeStruct((), dtype)))
+
+    def staged_in(dtype: Any) -> Staged:
+        return _staged("link", in_dtype(link.log_pair, dtype), jax.ShapeDtypeStruct((), dtype))
+
+    versions = {np.dtype(dtype).name: staged_in(dtype)}
+    if dtype == np.float64 and not traced(versions):
+        with jax.enable_x64(False):  # The fit may later predict under the user's `jit`, in float32.
+            versions["float32"] = staged_in(np.float32)
+    return replace(link, log_pair=Partial(_in_either_precision, versions))
+
+
+def _in_either_precision(versions: dict[str, Staged], z: jax.Array) -> tuple[jax.Array, jax.Array]:
+    dtype = z.dtype.name if z.dtype.name in versions else min(versions)
+    log_p, log_q = versions[dtype](z.astype(dtype))
+    return log_p.astype(z.dtype), log_q.astype(z.dtype)
 
 
 def _function(name: str, given: Any, otherwise: str) -> Callable[..., Any]:

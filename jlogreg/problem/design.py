@@ -29,6 +29,7 @@ class Design:
     scale: Array
     empty: Array  # Marks the columns of `matrix` that hold only zeros.
     sample: Any = None  # Some of the rows, transposed: see `sampled`.
+    extent: Any = None  # The largest size in each column: see `measured`.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -47,6 +48,9 @@ class Design:
         slabs = by_row.reshape(-1, _SLABS, rows // _SLABS), self.matrix.reshape(_SLABS, -1, width)
         return jnp.einsum("msn,snp->smp", *slabs, precision=full_precision()).sum(0)
 
+    def measured(self) -> "Design":
+        return replace(self, extent=abs(jax.lax.stop_gradient(self.matrix)).max(0))
+
     def sampled(self, stride: int, dtype: DTypeLike) -> "Design":
         """Keep every `stride`-th row in the form that `sample_gram` multiplies fastest."""
         return replace(self, sample=jax.lax.stop_gradient(self.matrix)[::stride].astype(dtype).T)
@@ -56,9 +60,6 @@ class Design:
         if len(weights) > 1 and len(weights) * self.sample.size > _CHUNK_ENTRIES:
             return jax.lax.map(lambda one: _gram(self.sample, one[None])[0], weights)
         return _gram(self.sample, weights)
-
-    def sample_squares(self) -> Array:
-        return (self.sample**2).sum(1).astype(self.matrix.dtype)
 
     def gram(self, weights: Array, diagonal: bool = False) -> Array:
         """`X' diag(w) X`, or only its diagonal, on all rows for each `w` in `weights`, of shape `(k, n)`."""

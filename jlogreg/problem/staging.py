@@ -46,16 +46,17 @@ def stage(function: Callable[..., Any], *examples: Any) -> tuple[Staged, Any]:
 
     closed, shapes = jax.make_jaxpr(call, return_shape=True)(parameters, *examples)
     fingerprint = _fingerprint(closed.jaxpr)
-    if any(equation.primitive.name.startswith("custom_") for equation in closed.jaxpr.eqns):
+    custom = any(equation.primitive.name.startswith("custom_") for equation in closed.jaxpr.eqns)
+    if custom and isinstance(examples[0], jax.ShapeDtypeStruct):
         # A custom derivative may read variables that the function itself does not.
         def pulled_back(parameters: list[Any], first: Any, *rest: Any) -> Any:
             result, pull_back = jax.vjp(lambda x: call(parameters, x, *rest), first)
             return pull_back(result)
 
-        if isinstance(examples[0], jax.ShapeDtypeStruct):
-            derivative = jax.make_jaxpr(pulled_back)(parameters, *examples)
-            known = [c for c in derivative.consts if not any(c is own for own in closed.consts)]
-            fingerprint = fingerprint, _fingerprint(derivative.jaxpr), _describe(known)
+        derivative = jax.make_jaxpr(pulled_back)(parameters, *examples)
+        leaves = set(map(_describe, closed.consts))
+        others = tuple(known for known in map(_describe, derivative.consts) if known not in leaves)
+        fingerprint = fingerprint, _fingerprint(derivative.jaxpr), others
     # A NumPy array that the function closed over may be edited later.
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
     return Staged(constants, parameters, _Program(fingerprint, jax.tree.structure(shapes), closed.jaxpr)), shapes
@@ -89,7 +90,7 @@ def _describe(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(map(_describe, value))
     if isinstance(value, jax.core.Tracer):
-        return object()
+        return id(value)
     if isinstance(value, np.ndarray | jax.Array):
         return value.dtype, value.shape, np.asarray(value).tobytes()
     return value if isinstance(value, Hashable) else object()

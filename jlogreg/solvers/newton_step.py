@@ -12,6 +12,7 @@ from jlogreg.solvers import preconditioner as preconditioning
 from jlogreg.solvers.conjugate import AnyLane, Hessian, Progress, alone, conjugate_gradients
 from jlogreg.solvers.preconditioner import Preconditioner
 
+SCORE_TOLERANCE = 0.01
 WEIGHT_TOLERANCE = 1e-3
 _LANE_COST = 4
 
@@ -64,9 +65,10 @@ def newton_step(
 
     def certain(progress: Progress) -> Array:
         largest = jnp.minimum(abs(point.theta + progress.solution)[:, :-1].max(initial=0), 1)
-        bounded = (progress.shortfall <= trust * allowed) & (
-            abs(progress.remainder).max() <= trust * WEIGHT_TOLERANCE * largest
-        )
+        missing = abs(progress.remainder)
+        # An outlier turns a negligible change in a weight into a large one in its score.
+        limits = jnp.minimum(WEIGHT_TOLERANCE * largest, SCORE_TOLERANCE / (layout.stride * problem.design.extent))
+        bounded = (progress.shortfall <= trust * allowed) & (missing <= trust * limits).all()
         return bounded | only_noise(progress)
 
     def enough(progress: Progress, first: Array) -> Array:
@@ -74,7 +76,9 @@ def newton_step(
             return only_noise(progress)
         forcing = jnp.minimum(0.1, first / scale)
         sufficient = progress.shortfall <= jnp.maximum(forcing * first, 0.03 * jnp.maximum(trust, 0.01) * allowed)
-        return jnp.where(progress.gain > 2 * allowed, sufficient | only_noise(progress), certain(progress))
+        # On a small table, one more product makes the last step worth two more digits for next to nothing.
+        polished = (progress.shortfall <= 1e-4 * first + problem.eps * scale) | (layout.rough or any_lane is not alone)
+        return only_noise(progress) | jnp.where(progress.gain > 2 * allowed, sufficient, certain(progress) & polished)
 
     # Iterate no longer than a better preconditioner would take to build, if there is one.
     improvable = layout.rough & ~preconditioner.exact & (layout.blocks == 1)

@@ -47,10 +47,10 @@ def plan(problem: Problem) -> Plan:
 
 def with_sample(problem: Problem) -> Problem:
     """Set aside the rows that every build for this problem, in every lane, will use."""
-    layout = plan(problem)
-    if layout.size == 1:
-        return problem
-    return replace(problem, design=problem.design.sampled(layout.stride, np.float32 if layout.rough else problem.dtype))
+    layout, design = plan(problem), problem.design.measured()
+    if layout.size > 1:
+        design = design.sampled(layout.stride, np.float32 if layout.rough else problem.dtype)
+    return replace(problem, design=design)
 
 
 class Curvature(NamedTuple):
@@ -188,14 +188,13 @@ def _build(problem: Problem, point: Point, now: Curvature, exact: Any) -> Precon
         hessian += jnp.kron(jnp.ones((m, m), problem.dtype), shift)
     root, resolved = _inverse_root(hessian, jitter, jnp.where(mass > 0, mass, problem.weights.sum()))
     diagonal = of_loss / jnp.where(mass > 0, mass, 1)
-    # If every row lost this much curvature, the Hessian would lose about 1% in its weakest direction.
-    squares = 0 if layout.size == 1 else layout.stride * problem.design.sample_squares()
-    leverage = (squares * (root**2).sum(1).reshape(m, width)).sum()
+    # If every row lost this much curvature, the Hessian would lose under 10% in its weakest direction.
+    leverage = problem.design.shape[0] * (problem.design.extent**2 * (root**2).sum(1).reshape(m, width)).sum()
     return Preconditioner(
         root=root,
         diagonal=diagonal,
         built_on=Curvature(now.rows[:, :: layout.stride], now.penalty, mass),
-        negligible=jnp.maximum(0.01 / (m * leverage + 1e-30), np.finfo(problem.dtype).tiny),
+        negligible=jnp.maximum(0.1 / (m * leverage + 1e-30), np.finfo(problem.dtype).tiny),
         sound=resolved & ((of_loss + now.penalty > 0) | problem.design.empty).all(),
         debt=jnp.zeros_like(mass),
         exact=jnp.asarray(exact),

@@ -10,11 +10,9 @@ from jax import Array
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers import preconditioner as preconditioning
 from jlogreg.solvers.conjugate import AnyLane, Hessian, Progress, conjugate_gradients
-from jlogreg.solvers.newton_step import WEIGHT_TOLERANCE, Step
+from jlogreg.solvers.newton_step import SCORE_TOLERANCE, WEIGHT_TOLERANCE, Step
 from jlogreg.solvers.preconditioner import Preconditioner
 from jlogreg.solvers.status import RUNNING, Status
-
-SCORE_TOLERANCE = 0.01
 
 
 class Evidence(NamedTuple):
@@ -43,17 +41,20 @@ def verdict(
     # An outlier's score does the same for a while, but needs next to no change in the weights.
     peak = jnp.maximum(evidence.peak, step.scale)
     free, held = (jnp.where(mask, abs(step.theta), 0).max() for mask in (step.unpenalised, ~step.unpenalised))
-    flat = step.decrement <= problem.eps ** (2 / 3) * peak
-    escaping = flat & (free > jnp.maximum(1e-5, 1e3 * held))
+    flat = problem.eps ** (2 / 3) * jnp.maximum(step.scale, jnp.minimum(peak, problem.weights.sum()))
+    escaping = (step.decrement <= flat) & (free > jnp.maximum(1e-5, 1e3 * held))
     vanished = (step.scale == 0) & (point.value == 0) & (abs(point.theta).max() > 30) & step.unpenalised.all()
 
-    def largest_move() -> Array:
+    def movement() -> Array:
         counted = (problem.weights > 0) | (problem.score_term is not None)
         return jnp.where(counted, abs(step.scores) / jnp.maximum(1, 1e-4 * abs(point.scores)), 0).max()
 
-    moved = jax.lax.cond(any_lane(near | escaping), largest_move, lambda: jnp.ones_like(peak))
+    moved = jax.lax.cond(any_lane(near | escaping), movement, lambda: jnp.ones_like(peak))
     scores_settled = moved <= SCORE_TOLERANCE * jnp.minimum(slack, 3)
     escapes = jnp.where(escaping & ~scores_settled, evidence.escapes + 1, 0)
+    escaped = escapes >= 3
+    # The rows that move must be fitted already. If their gains and losses merely cancel, nothing is separated.
+    traffic = jax.lax.cond(any_lane(escaped), lambda: abs((point.residuals * step.scores).sum(0)).sum(), lambda: flat)
 
     # The weights must also survive their own rounding, on columns that are far from 0.
     reach = abs(point.theta[:, :-1]) * (1 + abs(problem.design.centre / problem.design.scale))
@@ -61,7 +62,8 @@ def verdict(
 
     finite = jnp.isfinite(point.value + step.decrement + step.gradient.sum())
     status = jnp.where(near & scores_settled, jnp.where(representable, Status.CONVERGED, Status.STALLED), RUNNING)
-    status = jnp.where((escapes >= 3) | vanished, Status.DIVERGING, status)
+    status = jnp.where(escaped, Status.STALLED, status)
+    status = jnp.where((escaped & (traffic <= 100 * flat)) | vanished, Status.DIVERGING, status)
     return jnp.where(finite, status, Status.NOT_FINITE).astype(jnp.int32), Evidence(peak, escapes)
 
 

@@ -44,7 +44,7 @@ def path(X: Any, y: Any, Cs: Any = 100, *, warm_start: bool = True, **model: Any
     An integer `Cs` asks `grid` for that many. `warm_start=False` starts each fit from 0, like `vmap` of `fit`.
 
     >>> path([[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1], [0.01, 1.0, 100.0]).coef.round(2).ravel().tolist()
-    [0.02, 0.96, 6.05]
+    [0.02, 0.96, 5.65]
     """
     keywords = read_keywords(model)
     check_flag("warm_start", warm_start)

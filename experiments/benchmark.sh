@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Sets up the peers, then prints the tables of docs/benchmark.md. Run it on an idle machine.
+# Arguments select workloads by words in their names. Progress goes to standard error.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source .ci/environments.sh
+
+if ! Rscript -e 'library(glmnet)' >/dev/null 2>&1; then
+    if [ "$(id -u)" != 0 ]; then
+        echo "R's glmnet is missing. On Debian: sudo apt-get install r-cran-glmnet" >&2
+        exit 1
+    fi
+    apt-get update -qq >&2 && apt-get install -y -qq r-cran-glmnet >&2
+fi
+environment .venv-benchmark "$(find_python 3.14 3.13 3.12 3.11)" -e . scikit-learn glum
+environment .venv-adelie "$(find_python 3.11 3.12)" adelie  # It needs NumPy 1.
+
+.venv-benchmark/bin/python experiments/benchmark/compare.py .venv-adelie/bin/python "$@"
+if [ $# = 0 ]; then
+    echo
+    .venv-benchmark/bin/python experiments/benchmark/custom.py
+fi
