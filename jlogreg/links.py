@@ -131,6 +131,14 @@ def _cloglog(z: Array) -> LogPair:
     return log_p, jnp.where(overflows, -jnp.inf, -hazard)
 
 
+def _logit_quantile(p: Array) -> Array:
+    return jnp.log(p) - jnp.log1p(-p)
+
+
+def _normal_quantile(p: Array) -> Array:
+    return special.ndtri(p)  # Unlike JAX's own function, this one can be pickled with a fit.
+
+
 def _cauchy_quantile(p: Array) -> Array:
     tail = 1 / jnp.tan(np.pi * jnp.minimum(p, 1 - p))
     return jnp.where(abs(p - 0.5) < 0.25, jnp.tan(np.pi * (p - 0.5)), jnp.sign(p - 0.5) * tail)
@@ -148,10 +156,10 @@ def _identity(p: Array) -> Array:
     return p
 
 
-logit = Link(_logit, special.logit, "logit", log_concave=True, saturates=False, builtin=True)
+logit = Link(_logit, _logit_quantile, "logit", log_concave=True, saturates=False, builtin=True)
 """`p = 1 / (1 + exp(-z))`."""
 
-probit = Link(_probit, special.ndtri, "probit", log_concave=True, saturates=False, builtin=True)
+probit = Link(_probit, _normal_quantile, "probit", log_concave=True, saturates=False, builtin=True)
 """The distribution function of the standard normal."""
 
 cloglog = Link(_cloglog, _cloglog_quantile, "cloglog", log_concave=True, builtin=True)

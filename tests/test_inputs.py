@@ -1,5 +1,6 @@
 """Data as people hold it, and data that must be refused."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -74,7 +75,7 @@ def test_frames_are_matched_by_name(library):
     assert list(fit.feature_names) == NAMES
     shuffled = library.DataFrame({"extra": WORDS} | dict(reversed(columns.items())))
     np.testing.assert_allclose(fit.predict_proba(shuffled), fit.predict_proba(X))
-    assert_same_model(jl.fit(library.DataFrame(columns), y, init=fit), fit)
+    assert jl.fit(library.DataFrame(dict(reversed(columns.items()))), y, init=fit).n_iter == 0
     with pytest.raises(ValueError, match=r"lacks.*'d'"):
         fit.predict(library.DataFrame({name: columns[name] for name in "abc"}))
 
@@ -174,6 +175,11 @@ def test_calls_leave_arrays_and_settings_alone():
     for name, array in given.items():
         np.testing.assert_array_equal(array, copies[name])
         assert not any(np.shares_memory(array, leaf) for leaf in jax.tree.leaves(path))
+
+
+def test_a_fit_survives_pickling():
+    fit = jl.fit(X, WORDS)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fit)).predict_proba(X), fit.predict_proba(X))
 
 
 def test_threads_keep_their_own_precision():

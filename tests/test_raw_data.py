@@ -43,6 +43,8 @@ def hard_cases(rows, features):
         "sentinel": (with_sentinel(0, 999_999_999), y, {"C": INF}),
         "negative sentinel": (with_sentinel(0, -999_999_999), y, {"C": INF}),
         "sentinel off the sample": (with_sentinel(1, 999_999_999), y, {}),
+        "sentinel and duplicate": (np.c_[with_sentinel(0, 999_999_999)[:, :-1], Z[:, 1]], y, {"C": INF}),
+        "negative sentinel and duplicate": (np.c_[with_sentinel(0, -999_999_999)[:, :-1], Z[:, 1]], y, {"C": INF}),
         "heavy tails": (heavy, (heavy[:, 0] + heavy[:, 1] > rng.logistic(size=rows)) * 1, {}),
         "three positives": (Z + 0.3 * rare[:, None], rare * 1, {}),
         "rare dummy": (
@@ -116,6 +118,15 @@ def test_separation_is_found_under_every_link(link):
         assert jl.fit(X, y, C=INF, link=link).status == jl.Status.DIVERGING
 
 
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(("dummy", "start", "intercept"), [(1, 900.0, 0.0), (0, -900.0, 900.0)])
+def test_a_start_where_the_loss_has_rounded_away_is_not_the_optimum(size, dummy, start, intercept):
+    X, y = table(*SIZES[size])
+    X[:, 0] = np.isin(np.arange(len(y)), np.flatnonzero(y)[:3]) == dummy
+    with pytest.warns(jl.ConvergenceWarning, match="separated"):
+        jl.fit(X, y, C=INF, init=(start * np.eye(X.shape[1])[0], intercept))
+
+
 def test_a_path_warns_once_and_names_the_C():
     X, y = table(classes=3)
     with pytest.warns(jl.ConvergenceWarning, match="1 of 4 fits, at C = inf.*separated") as caught:
@@ -135,3 +146,9 @@ def test_float32_admits_that_it_cannot_hold_the_intercept():
     X, y = table()
     with pytest.warns(jl.ConvergenceWarning, match="float64"):
         jl.fit(X + 1.7e9, y, dtype="float32")
+
+
+def test_float32_does_not_take_a_lopsided_dummy_for_separation():
+    X, y = table(*SIZES["sampled"])
+    X[:, 0] = np.isin(np.arange(len(y)), [*np.flatnonzero(y)[:60], np.flatnonzero(1 - y)[0]])
+    assert_same_model(jl.fit(X, y, C=INF, dtype="float32"), logistic_optimum(X, y, INF), 1e-3)

@@ -69,9 +69,13 @@ def test_a_penalty_without_curvature_at_zero():
     np.testing.assert_allclose(X.T @ residual, -15 * np.sign(fit.coef) * abs(fit.coef) ** 0.5, atol=1e-4)
 
 
-def test_a_kinked_penalty_is_never_called_converged():
+@pytest.mark.parametrize(
+    "model",
+    [{"penalty": lambda coef: jnp.sum(abs(coef))}, {"loss": jl.losses.from_margin(lambda m: jax.nn.relu(1 - m))}],
+)
+def test_an_optimum_at_a_kink_is_never_called_converged(model):
     with pytest.warns(jl.ConvergenceWarning, match="kink"):
-        jl.fit(X, y, C=0.03, penalty=lambda coef: jnp.sum(abs(coef)))
+        jl.fit(X, y, C=0.03, **model)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def as_array(name: str, value: Any) -> Any:
     if hasattr(value, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, but must be dense: pass {name}.toarray().")
     if np.ma.is_masked(value):
-        return np.where(np.ma.getmaskarray(value), None, np.ma.getdata(value))
+        return np.where(np.ma.getmaskarray(value), np.array(None), np.ma.getdata(value))
     if is_into_series(value):
         series = nw.from_native(value, series_only=True)
         return (

@@ -58,11 +58,13 @@ def read_data(X: Any, y: Any, model: Model, call: Call) -> Task:
     binary = len(rows.classes) == 2
     targets = rows.targets[1:] if binary else rows.targets
     # A score term sees every row, whatever its weight, and no others.
-    live = rows.live if model.score_term is None else None
+    rows = rows if model.score_term is None else rows._replace(live=None)
     length = features.padded_length(count) if call.plain and model.score_term is None else count
-    offset = None if model.offset is None else read_offset(model.offset, count, len(targets), live, rules).astype(dtype)
-    row_data = None if model.row_data is None else read_row_data(model.row_data, count, live, dtype, rules)
-    design = features.build_design(X, names, live, length, bool(model.fit_intercept), dtype, rules)
+    offset = (
+        None if model.offset is None else read_offset(model.offset, count, len(targets), rows.live, rules).astype(dtype)
+    )
+    row_data = None if model.row_data is None else read_row_data(model.row_data, count, rows.live, dtype, rules)
+    design = features.build_design(X, names, rows, length, bool(model.fit_intercept), dtype, rules)
 
     def pad(by_row: Any, axis: int, repeat: bool = True) -> Any:
         """Padding has weight 0, and repeats the last row so that the loss is defined on it."""
@@ -101,7 +103,7 @@ def read_method(model: Model, dtype: Any) -> Method:
     tol = np.asarray(default_tol(dtype)) if model.tol is None else as_numbers("tol", model.tol)
     if tol.ndim or (namespace(tol) is np and not 0 < tol < 1):
         raise ValueError(f"tol must be one number between 0 and 1, but it is {model.tol!r}.")
-    most = solver.default_max_iter if model.max_iter is None else model.max_iter
+    most: Any = solver.default_max_iter if model.max_iter is None else model.max_iter
     if namespace(most) is np:
         most = np.asarray(min(check_count("max_iter", np.asarray(most)[()], 0), 2**30))
     return Method(solver, tol.astype(dtype), most.astype(np.int32))
@@ -127,7 +129,9 @@ def read_start(init: Any, schema: Schema, features: int, dtype: Any, name: str =
             raise ValueError(
                 f"init was fitted on the classes {init.classes.tolist()}, not {list(schema.classes.values)}."
             )
-        init = init.coef, init.intercept
+        theirs, ours = init.feature_names, schema.feature_names
+        reordered = theirs is not None and ours is not None and set(theirs) == set(ours)
+        init = init.coef[..., [theirs.index(name) for name in ours or ()]] if reordered else init.coef, init.intercept
     if not isinstance(init, tuple | list) or len(init) != 2:
         raise TypeError("init must be a Fit or a pair (coef, intercept).")
     coef, intercept = (as_numbers(name, part).astype(dtype) for part in init)

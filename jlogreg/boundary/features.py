@@ -10,6 +10,7 @@ import numpy as np
 
 from jlogreg.boundary.arrays import Rules, namespace
 from jlogreg.boundary.frames import Names
+from jlogreg.boundary.rows import Rows
 from jlogreg.problem.design import Design
 
 _SAMPLE = 15
@@ -24,18 +25,25 @@ def padded_length(rows: int) -> int:
 
 
 def build_design(
-    X: Any, names: Names | None, live: Any, rows: int, intercept: bool, dtype: Any, rules: Rules
+    X: Any, names: Names | None, rows: Rows, length: int, intercept: bool, dtype: Any, rules: Rules
 ) -> Design:
-    """`live` marks the rows that count, or is None for all; the others may hold anything."""
-    if namespace(X, live) is np:
-        return _from_known(X, names, live, rows, intercept, dtype)
-    # Nothing here depends on the weights, so lanes that differ in their weights share one design.
-    xp = namespace(X)
-    usable = xp.isfinite(X).all(1)
-    rules.require(usable if live is None else usable | ~live, "X must be finite.")
-    if xp is np:
-        return _from_known(X, names, usable if usable.any() else None, rows, intercept, dtype)
-    return _from_traced(X, usable if live is None or namespace(live) is jnp else usable & live, intercept, dtype)
+    """Rows of weight 0 may hold anything. Known ones are blanked; `length` is the padded number of rows."""
+    if namespace(X) is np and rows.settled:
+        return _from_known(X, names, rows.live, length, intercept, dtype)
+    # Nothing here depends on traced weights, so lanes that differ in their weights share one design.
+    usable = finite_rows(X)
+    rules.require(usable if rows.live is None else usable | ~rows.live, "X must be finite, but it has NaN or inf.")
+    if namespace(X) is np:
+        return _from_known(X, names, usable if usable.any() else None, length, intercept, dtype)
+    return _from_traced(X, usable & rows.live if rows.settled and rows.live is not None else usable, intercept, dtype)
+
+
+@np.errstate(invalid="ignore")
+def finite_rows(X: Any) -> Any:
+    """NaN and inf survive a product, which is the fastest way to visit every entry."""
+    if X.dtype.kind != "f":
+        return np.ones(len(X), bool)
+    return namespace(X).isfinite(X @ np.full(X.shape[1], 2.0**-20, np.promote_types(X.dtype, np.float32)))
 
 
 def _standards(sample: Any, intercept: bool) -> tuple[Any, Any]:
@@ -56,10 +64,14 @@ def _spaced(rows: int) -> np.ndarray:
 @jax.jit(static_argnums=(2, 3))
 def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any) -> Design:
     X = X.astype(jnp.promote_types(X.dtype, dtype))
-    fixed = jax.lax.stop_gradient(jnp.where(usable[:, None], X, X[usable.argmax()]))
-    centre, scale = _standards(fixed[_spaced(len(X))], intercept)
+    fixed, spaced = jax.lax.stop_gradient(X), _spaced(len(X))
+    centre, scale = _standards(fixed[jnp.where(usable[spaced], spaced, usable.argmax())], intercept)
     centre = centre.astype(dtype)
-    scale = jnp.where(scale > 0, scale, abs(fixed - centre).max(0)).astype(dtype)
+
+    def from_all_rows() -> jax.Array:
+        return jnp.where(scale > 0, scale, jnp.where(usable[:, None], abs(fixed - centre), 0).max(0))
+
+    scale = jax.lax.cond((scale > 0).all(), lambda: scale, from_all_rows).astype(dtype)
     empty, scale = jnp.append(scale == 0, not intercept), jnp.where(scale > 0, scale, 1)
     columns = jnp.where(usable[:, None], (X - centre) / scale, 0).astype(dtype)
     return Design(jnp.pad(columns, ((0, 0), (0, 1)), constant_values=intercept), centre, scale, empty)

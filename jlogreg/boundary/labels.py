@@ -96,9 +96,8 @@ def _plain_labels(name: str, labels: np.ndarray) -> np.ndarray:
                     raise ValueError(
                         f"{name} has a missing or unusable label at row {first_row(odd)}: {items[first_row(odd)]!r}."
                     )
-                raise TypeError(
-                    f"{name} mixes text and numbers, such as {items[text.index(True)]!r} and {items[real.index(True)]!r}."
-                )
+                word, number = items[text.index(True)], items[real.index(True)]
+                raise TypeError(f"{name} mixes text and numbers, such as {word!r} and {number!r}.")
         labels = np.array(items)
     if labels.dtype.kind in "fV":
         labels = as_numbers(name, labels)

@@ -18,6 +18,11 @@ class Rows(NamedTuple):
     live: Any  # Marks the rows of positive weight; None if no weights were given.
     absent: list[Any]  # Classes that the user named, although no row has them.
 
+    @property
+    def settled(self) -> bool:
+        """Whether rows of weight 0 are out for good. Under `grad`, `live` is known, but they have derivatives."""
+        return self.live is None or not traced(self.weights)
+
 
 def read_rows(y: Any, count: int, model: Model, dtype: Any, rules: Rules) -> Rows:
     weights, live = np.ones(count, dtype), None
@@ -31,20 +36,20 @@ def read_rows(y: Any, count: int, model: Model, dtype: Any, rules: Rules) -> Row
         rules.require(
             usable,
             lambda: (
-                f"sample_weight must be finite and not negative, but row {first_row(~usable)} has {weights[~usable][0]}."
+                f"sample_weight must be finite and at least 0, but row {first_row(~usable)} has {weights[~usable][0]}."
             ),
         )
         live = weights > 0
         rules.require(live.any(), "sample_weight is 0 in every row, so there is nothing to fit.")
 
-    classes, targets = read_labels(y, model.classes, count, None if traced(live) else live, dtype)
+    classes, targets = read_labels(y, model.classes, count, None if traced(weights) else live, dtype)
     xp = namespace(targets, weights)
     if traced(targets) or np.ndim(y) == 2:
         proper = (targets >= 0).all(0) & (abs(targets.sum(0) - 1) < 1e-4)
         rules.require(
             proper if live is None else proper | ~live,
             lambda: (
-                f"A 2-D y must hold probabilities in [0, 1] that sum to 1 in each row, but row {first_row(~proper)} does not."
+                f"Each row of a 2-D y must hold probabilities that sum to 1, but row {first_row(~proper)} does not."
             ),
         )
         targets = namespace(targets).where(proper, targets, 1 / len(classes))

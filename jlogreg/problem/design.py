@@ -49,7 +49,8 @@ class Design:
         return jnp.einsum("msn,snp->smp", *slabs, precision=full_precision()).sum(0)
 
     def measured(self) -> "Design":
-        return replace(self, extent=abs(jax.lax.stop_gradient(self.matrix)).max(0))
+        matrix = jax.lax.stop_gradient(self.matrix)
+        return replace(self, extent=jnp.maximum(matrix.max(0), -matrix.min(0)))  # `abs` would copy the matrix.
 
     def sampled(self, stride: int, dtype: DTypeLike) -> "Design":
         """Keep every `stride`-th row in the form that `sample_gram` multiplies fastest."""

@@ -5,6 +5,7 @@ variable hits it wrongly. So each call traces the function again. The traced pro
 the arrays that it closed over become leaves, which makes them differentiable and mappable too.
 """
 
+import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,8 +47,7 @@ def stage(function: Callable[..., Any], *examples: Any) -> tuple[Staged, Any]:
 
     closed, shapes = jax.make_jaxpr(call, return_shape=True)(parameters, *examples)
     fingerprint = _fingerprint(closed.jaxpr)
-    custom = any(equation.primitive.name.startswith("custom_") for equation in closed.jaxpr.eqns)
-    if custom and isinstance(examples[0], jax.ShapeDtypeStruct):
+    if any(map(_has_users_rule, closed.jaxpr.eqns)) and isinstance(examples[0], jax.ShapeDtypeStruct):
         # A custom derivative may read variables that the function itself does not.
         def pulled_back(parameters: list[Any], first: Any, *rest: Any) -> Any:
             result, pull_back = jax.vjp(lambda x: call(parameters, x, *rest), first)
@@ -60,6 +60,13 @@ def stage(function: Callable[..., Any], *examples: Any) -> tuple[Staged, Any]:
     # A NumPy array that the function closed over may be edited later.
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
     return Staged(constants, parameters, _Program(fingerprint, jax.tree.structure(shapes), closed.jaxpr)), shapes
+
+
+def _has_users_rule(equation: Any) -> bool:
+    if not equation.primitive.name.startswith("custom_"):
+        return False
+    inner = next(core.jaxprs_in_params(equation.params), None)
+    return inner is None or not (inner.debug_info.func_filename or "").startswith(jax.__path__[0] + os.sep)
 
 
 def _fingerprint(jaxpr: Any) -> Hashable:

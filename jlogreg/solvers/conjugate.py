@@ -35,7 +35,7 @@ class Progress(NamedTuple):
     remainder: Array  # The preconditioned residual: an estimate of the solution's error.
     shortfall: Array  # `residual . remainder`: an estimate of the gain that is missing.
     direction: Array
-    count: Array
+    steps: Array
     curved_down: Array  # A direction had no positive curvature.
     done: Array
 
@@ -58,7 +58,7 @@ def conjugate_gradients(
         bent, penalised = hessian.of_scores(change), hessian.of_penalty(old.direction)
         curvature = jnp.vdot(change, bent, precision=full_precision()) + (old.direction * penalised).sum()
         moving = ~old.done & (old.shortfall > 0)
-        curved_down = moving & ~(curvature > 0)
+        curved_down = moving & ~(curvature > 1e-20 * old.shortfall)
         # Without positive curvature the direction still descends, so take it and let a line search judge.
         length = old.shortfall / jnp.where(curved_down, jnp.maximum(-curvature, old.shortfall / 16), curvature)
         length = jnp.where(moving, length, 0)
@@ -66,21 +66,24 @@ def conjugate_gradients(
             solution=old.solution + length * old.direction,
             scores=old.scores + length * change,
             gain=old.gain + length * old.shortfall,
-            count=old.count + ~old.done,
+            steps=old.steps + ~old.done,
             curved_down=old.curved_down | curved_down,
         )
         # If the old residual was small enough already, the product that updates it can be spared.
         new = new._replace(done=old.done | curved_down | enough(new, first))
+
+        unturned = new.residual, new.remainder, new.shortfall, new.direction
 
         def turn() -> tuple[Array, ...]:
             residual = new.residual - length * (problem.design.pull_back(bent) + penalised)
             remainder = hessian.precondition(residual)
             shortfall = (residual * remainder).sum()
             turned = residual, remainder, shortfall, remainder + shortfall / new.shortfall * new.direction
-            return tuple(jnp.where(new.done, a, b) for a, b in zip(new[3:7], turned, strict=True))
+            return tuple(jnp.where(new.done, a, b) for a, b in zip(unturned, turned, strict=True))
 
-        new = Progress(*new[:3], *jax.lax.cond(any_lane(~new.done), turn, lambda: new[3:7]), *new[7:])
-        return new._replace(done=new.done | enough(new, first) | (new.count >= most) | ~(new.shortfall > 0))
+        residual, remainder, shortfall, direction = jax.lax.cond(any_lane(~new.done), turn, lambda: unturned)
+        new = new._replace(residual=residual, remainder=remainder, shortfall=shortfall, direction=direction)
+        return new._replace(done=new.done | enough(new, first) | (new.steps >= most) | ~(new.shortfall > 0))
 
     start = Progress(
         solution=jnp.zeros_like(rhs),
@@ -90,7 +93,7 @@ def conjugate_gradients(
         remainder=remainder,
         shortfall=first,
         direction=remainder,
-        count=jnp.zeros((), jnp.int32),
+        steps=jnp.zeros((), jnp.int32),
         curved_down=jnp.array(False),
         done=~active,
     )

@@ -11,14 +11,15 @@ from jlogreg.solvers.base import Solver, Turn
 from jlogreg.solvers.conjugate import AnyLane, alone
 from jlogreg.solvers.newton_step import newton_step
 from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
+from jlogreg.solvers.second_look import curves_down, on_plateau
 from jlogreg.solvers.status import RUNNING, Status
-from jlogreg.solvers.verdict import Evidence, curves_down, verdict
+from jlogreg.solvers.verdict import Evidence, verdict
 
 
 class Method(NamedTuple):
     solver: Solver
-    tol: Array
-    max_iter: Array
+    tol: Any
+    max_iter: Any
 
 
 class Solution(NamedTuple):
@@ -124,7 +125,7 @@ def _begin(problem: Problem, method: Method, start: Array | None, preconditioner
         point=point,
         preconditioner=preconditioner,
         memory=method.solver.begin(problem, point),
-        evidence=Evidence(jnp.zeros_like(point.value), zero),
+        evidence=Evidence(jnp.zeros_like(point.value), zero, jnp.zeros_like(point.value)),
         status=jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32),
         n_iter=zero,
         hit_nan=jnp.array(False),
@@ -139,6 +140,8 @@ def _conclude(problem: Problem, first: _State, last: _State, any_lane: AnyLane) 
     rose = point.value > first.point.value + 1e-6 * abs(first.point.value)
     status = jnp.where(unfinished & rose, Status.UNSTABLE, status)
     status = jnp.where(unfinished & last.hit_nan, Status.NOT_FINITE, status)
+    plateau = on_plateau(problem, point, last.preconditioner, status == Status.CONVERGED, any_lane)
+    status = jnp.where(plateau, Status.DIVERGING, status)
     if not problem.convex:
         saddle = curves_down(problem, point, last.preconditioner, status == Status.CONVERGED, any_lane)
         status = jnp.where(saddle, Status.SADDLE, status)

@@ -92,6 +92,6 @@ def _inverse_hessian(problem: Problem, theta: Array, converged: Array) -> Callab
 
         most = 100 + 4 * min(rhs.size, 1000)
         found = conjugate_gradients(problem, hessian, rhs, enough, most, converged, alone)
-        return jnp.where((found.count < most) & ~found.curved_down, size * found.solution, jnp.nan)
+        return jnp.where((found.steps < most) & ~found.curved_down, size * found.solution, jnp.nan)
 
     return inverse

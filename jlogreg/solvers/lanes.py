@@ -37,7 +37,9 @@ def unbuilt_block(problem: Problem, size: int) -> Preconditioner:
 
 def run_block(arguments: Any, axes: Any, preconditioners: Preconditioner) -> tuple[Solution, Preconditioner]:
     """Run `(problem, method, start)` for the lanes of one block; `axes` is as for `vmap`."""
-    return jax.vmap(partial(run, any_lane=_any_lane), (*axes, 0), axis_name=_AXIS)(*arguments, preconditioners)
+    mapped = jax.vmap(partial(run, any_lane=_any_lane), (*axes, 0), axis_name=_AXIS)
+    problem, method, start = arguments
+    return mapped(problem, method, start, preconditioners)
 
 
 def _any_lane(flag: Array) -> Array:
@@ -53,7 +55,8 @@ def solve(problem: Problem, method: Method, start: Array | None) -> Solution:
 @solve.def_vmap
 def _solve_mapped(lanes: int, mapped: Any, *arguments: Any) -> tuple[Solution, Solution]:
     # A further `vmap` around this one takes turns: the innermost axis fills the blocks.
-    return sequential_vmap(partial(_solve_lanes, lanes, tuple(mapped)))(*arguments), Solution(True, True, True, True)
+    found = sequential_vmap(partial(_solve_lanes, lanes, tuple(mapped)))(*arguments)
+    return found, jax.tree.map(lambda _: True, found)
 
 
 def _solve_lanes(lanes: int, mapped: Any, *arguments: Any) -> Solution:

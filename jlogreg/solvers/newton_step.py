@@ -100,9 +100,9 @@ def newton_step(
         at_rounding=(abs(gradient) <= noise).all(),
         unpenalised=curvature.penalty == 0,
     )
-    exhausted = found.count >= most
+    exhausted = found.steps >= most
     return step, preconditioner._replace(
-        debt=jnp.where(exhausted, np.inf, preconditioner.debt + jnp.maximum(found.count - 1, 0)),
+        debt=jnp.where(exhausted, np.inf, preconditioner.debt + jnp.maximum(found.steps - 1, 0)),
         exact=preconditioner.exact | (due & exhausted),
     )
 

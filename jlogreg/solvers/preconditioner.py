@@ -110,7 +110,13 @@ def _diagonal(operator: Operator, pattern: np.ndarray, like: Array) -> Array:
     if count == 1:
         return operator(jnp.ones_like(like))
     probes = (pattern % count == np.arange(count)[:, None, None]).astype(like.dtype)
-    return jax.vmap(lambda probe: probe * operator(jnp.broadcast_to(probe, like.shape)))(probes).sum(0)
+
+    def part(probe: Array) -> Array:
+        return probe * operator(jnp.broadcast_to(probe, like.shape))
+
+    if like.size < 2**12:
+        return jax.vmap(part)(probes).sum(0)
+    return jax.lax.scan(lambda total, probe: (total + part(probe), None), jnp.zeros_like(like), probes)[0]
 
 
 def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fresh: Array) -> Array:

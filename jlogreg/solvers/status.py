@@ -27,7 +27,8 @@ _MESSAGES = {
     Status.CONVERGED: "The optimum was reached and verified.",
     Status.OUT_OF_ITERATIONS: (
         "The solver ran out of iterations before the optimum. Raise max_iter. With gradient descent or optax, also "
-        "try another learning rate, standardised columns, or the default Newton solver."
+        "try another learning rate, standardised columns, or the default Newton solver. A loss or penalty of your "
+        "own must be bounded below and have no kink."
     ),
     Status.STALLED: (
         "The solver stalled: no step lowers the objective, yet this point could not be verified as the optimum. "
@@ -44,7 +45,7 @@ _MESSAGES = {
     ),
     Status.DIVERGING: (
         "The weights diverge: the classes are separated (some combination of unpenalised features predicts some "
-        "rows perfectly), so no finite optimum exists. Use a finite C, with a penalty on every feature."
+        "rows perfectly), so no single finite optimum exists. Use a finite C, with a penalty on every feature."
     ),
     Status.NOT_FINITE: (
         "The loss, link or penalty, or one of its derivatives, is NaN or infinite where the solver has to go. "

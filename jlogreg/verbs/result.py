@@ -12,7 +12,7 @@ from jlogreg._terms import full_precision, static
 from jlogreg.boundary import limits
 from jlogreg.boundary.arrays import Rules, namespace
 from jlogreg.boundary.assemble import Schema
-from jlogreg.boundary.features import refuse_non_finite
+from jlogreg.boundary.features import finite_rows, refuse_non_finite
 from jlogreg.boundary.frames import Names, check_aligned, read_features
 from jlogreg.boundary.precision import Call, call_in
 from jlogreg.boundary.rows import read_offset
@@ -143,7 +143,7 @@ class Fit:
             raise ValueError("The model was fitted with an offset, so predictions need offset= too (zeros for none).")
         shape = (*np.shape(self.C), len(X), *self.schema.class_axis)
         limits.check_size("The predictions", shape, "Predict for fewer rows or fewer fits at a time.")
-        if namespace(X) is np and X.dtype.kind == "f" and not np.isfinite(X).all():
+        if namespace(X) is np and not finite_rows(X).all():
             refuse_non_finite(X, names)
         xp = np if call.plain else jnp
         X, coef, intercept = (xp.asarray(part, call.dtype) for part in (X, self.coef, self.intercept))

@@ -1,0 +1,90 @@
+"""Two ways for a point with no gradient and no Newton step not to be the optimum."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlogreg.problem.objective import Point, Problem
+from jlogreg.solvers import preconditioner as preconditioning
+from jlogreg.solvers.conjugate import AnyLane, Hessian, Progress, conjugate_gradients
+from jlogreg.solvers.preconditioner import Preconditioner
+
+
+def on_plateau(
+    problem: Problem, point: Point, preconditioner: Preconditioner, active: Array, any_lane: AnyLane
+) -> Array:
+    """Whether unpenalised weights can move some scores at no cost, because those rows' losses have rounded away.
+
+    A start far out, or a long step of an optax optimiser, lands there on separated data. Collinear columns
+    also leave a flat direction, but it moves no score.
+    """
+
+    def look() -> Array:
+        direction = _arbitrary(problem)
+        for _ in range(2):  # Inverse iteration finds the flattest direction.
+            direction = preconditioner.apply(problem, direction)
+            direction /= abs(direction).max()
+        dead = (preconditioner.diagonal + preconditioner.built_on.penalty == 0) & ~problem.design.empty
+        direction = jnp.where(dead.any(), problem.centred(dead * _arbitrary(problem)), direction)
+        # Rounding leaks into the other entries, where an outlier would magnify it.
+        direction = jnp.where(abs(direction) > 1e-5 * abs(direction).max(), direction, 0)
+        change = jnp.where(problem.weights > 0, problem.design.scores(direction), 0)
+        bent = problem.score_curvature(point.scores, problem.row_curvature(point.scores))(change)
+        cost = abs((bent * change).sum()) + abs((point.residuals * change).sum(0)).sum() * abs(change).max()
+        penalised = (preconditioner.built_on.penalty * direction).any()
+        typical = preconditioner.built_on.mass / problem.weights.sum()
+        flat = cost <= problem.eps ** (2 / 3) * typical * (problem.weights * change**2).sum()
+        return flat & ~penalised & (abs(change).max() > 1e-3 * abs(direction).max())
+
+    suspect = active & ~preconditioner.sound
+    return suspect & jax.lax.cond(any_lane(suspect), look, lambda: jnp.array(False))
+
+
+def curves_down(
+    problem: Problem, point: Point, preconditioner: Preconditioner, active: Array, any_lane: AnyLane
+) -> Array:
+    """Whether a stationary point has a direction of negative curvature, which its gradient cannot reveal.
+
+    Conjugate gradients on an arbitrary right-hand side cannot finish without meeting such a direction.
+    """
+    of_rows = problem.row_curvature(point.scores)
+    now = preconditioning.curvature_at(problem, point, of_rows)
+    if problem.n_scores == 1 and problem.score_term is None and problem.penalty.convex:
+        active &= now.rows.min() < -1e3 * problem.eps * now.rows.mean()
+    # A trace of extra curvature lets directions that are merely flat, such as duplicate columns, pass.
+    size = preconditioner.diagonal * abs(now.rows).sum() + abs(now.penalty)
+    size = jnp.where(size > 0, size, abs(now.rows).sum())
+    of_penalty = preconditioning.penalty_curvature(problem, point.theta)
+    hessian = Hessian(
+        problem.score_curvature(point.scores, of_rows),
+        lambda change: of_penalty(change) + problem.eps**0.5 * size * change,
+        lambda vector: preconditioner.apply(problem, vector),
+    )
+    arbitrary = _arbitrary(problem)
+    # Drawn with the preconditioner as its covariance, it favours no direction.
+    rhs = jax.lax.cond(
+        any_lane(active), lambda: _with_covariance_of(preconditioner, arbitrary), lambda: jnp.zeros_like(point.theta)
+    )
+
+    def enough(progress: Progress, first: Array) -> Array:
+        return progress.shortfall <= 1e-4 / arbitrary.size * first
+
+    return conjugate_gradients(problem, hessian, rhs, enough, 100, active, any_lane).curved_down
+
+
+def _with_covariance_of(preconditioner: Preconditioner, white: np.ndarray) -> Array:
+    root = preconditioner.root
+    blocked = white.reshape(*root.shape[:2], 1)
+    solved = (
+        blocked / root
+        if root.shape[1] == 1
+        else jax.lax.linalg.triangular_solve(root, blocked, left_side=True, lower=True)
+    )
+    return solved.reshape(white.shape)
+
+
+def _arbitrary(problem: Problem) -> Any:
+    return np.random.default_rng(0).normal(size=problem.theta_shape).astype(problem.dtype)
