@@ -54,6 +54,7 @@ class Loss:
     link: Link | None = None
     convex: bool = static(False)
     builtin: bool = static(False)
+    name: str | None = static(None)
 
     __array_ufunc__ = None  # Makes `np.float64(2) * loss` call `__rmul__`.
 
@@ -165,10 +166,18 @@ def from_margin(function: Callable[[Array], Array]) -> Loss:
     return Loss(Partial(_margin, as_pytree(function)))
 
 
+def _name_of(formula: Callable[..., Array]) -> str:
+    return formula.__name__.strip("_").replace("_", " ")
+
+
 def _under(link: AnyLink, formula: RowLoss, *parameters: Any, convex: bool = False) -> Loss:
     link = links.from_probability(link)
     return Loss(
-        Partial(_of_classes, link, Partial(formula, *parameters)), link, convex and link.log_concave, link.builtin
+        Partial(_of_classes, link, Partial(formula, *parameters)),
+        link,
+        convex and link.log_concave,
+        link.builtin,
+        _name_of(formula),
     )
 
 
@@ -286,7 +295,13 @@ def _half_logit_pair(z: Array) -> links.LogPair:
 
 
 def _of_margin(function: Callable[[Array], Array], log_pair: Callable[[Array], links.LogPair], name: str) -> Loss:
-    return Loss(Partial(_margin, Partial(function)), Link(log_pair, name=name, builtin=True), convex=True, builtin=True)
+    return Loss(
+        Partial(_margin, Partial(function)),
+        Link(log_pair, name=name, builtin=True),
+        convex=True,
+        builtin=True,
+        name=_name_of(function),
+    )
 
 
 logistic = likelihood()
@@ -295,7 +310,7 @@ logistic = likelihood()
 softmax_cross_entropy = logistic
 """`-sum y log softmax(z)`: the same loss, given a score per class."""
 
-least_squares = Loss(_least_squares, links.linear, convex=True, builtin=True)
+least_squares = Loss(_least_squares, links.linear, convex=True, builtin=True, name="least squares")
 """`(z - y)^2 / 2`: linear regression as a classifier. The classes meet at `z = 1/2`."""
 
 squared_hinge = _of_margin(_squared_hinge, _hinge_pair, "squared hinge")

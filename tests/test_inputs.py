@@ -107,6 +107,7 @@ def spoiled(array, value):
         ({"X": pd.DataFrame({"town": WORDS})}, "'town'"),
         ({"X": pd.DataFrame(X, columns=list("aabc"))}, "duplicate"),
         ({"X": pd.DataFrame(X), "y": pd.Series(y)[::-1]}, "indexes of X and y"),
+        ({"y": pd.Series(y), "row_data": {"cost": pd.Series(y)[::-1]}}, "indexes of y and row_data"),
         ({"X": X.astype(str)}, "text"),
         ({"X": X + 1j}, "complex"),
         ({"X": X[:, 0]}, "2-D"),

@@ -236,7 +236,7 @@ def test_losses_and_links():
 
     ax = jl.plot.losses([jl.losses.logistic, square], y=0, span=(-1, 2))
     z = ax.lines[0].get_xdata()
-    assert (z[0], z[-1]) == (-1, 2) and legend(ax) == ["loss 1", "square"]
+    assert (z[0], z[-1]) == (-1, 2) and legend(ax) == ["likelihood", "square"]
     np.testing.assert_allclose([line.get_ydata() for line in ax.lines], [np.logaddexp(0, z), z**2], rtol=1e-12)
     ax = jl.plot.links()
     assert legend(ax) == ["logit", "probit", "cloglog", "cauchit"]

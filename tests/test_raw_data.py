@@ -76,6 +76,13 @@ def test_hard_inputs_reach_the_optimum(size, name):
     assert fit.objective == pytest.approx(logistic_objective(X, y, fit.coef, fit.intercept, *model), rel=1e-7)
 
 
+def test_a_huge_constant_column_does_not_loosen_the_test():
+    X, y = table(300, 7)
+    coef, intercept = logistic_optimum(X[:, 1:], y)
+    X[:, 0] = 1.7e18
+    assert_same_model(jl.fit(X, y), (np.r_[0, coef], intercept))
+
+
 def test_tiny_C_gets_the_weights_right_although_the_objective_ignores_them():
     X, y, options = CASES["small"]["tiny C"]
     np.testing.assert_allclose(jl.fit(X, y, **options).coef, 1e-10 * X.T @ (y - y.mean()), rtol=1e-5)

@@ -47,7 +47,8 @@ def read_task(X: Any, y: Any, model: Model, call: Call) -> Task:
 
 def read_data(X: Any, y: Any, model: Model, call: Call) -> Task:
     """The task with its data in place, and the default loss and penalty."""
-    frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset, row_data=model.row_data)
+    extras = {f"row_data{jax.tree_util.keystr(key)}": leaf for key, leaf in jax.tree.leaves_with_path(model.row_data)}
+    frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset, **extras)
     X, names = frames.read_features(X)
     count, rules, dtype = len(X), Rules(), call.dtype
     if count == 0:
@@ -120,7 +121,7 @@ def read_C(name: str, C: Any, ndim: int, dtype: Any) -> Any:
     return array.astype(dtype)
 
 
-def read_start(init: Any, schema: Schema, features: int, dtype: Any, name: str = "init") -> tuple[Any, Any] | None:
+def read_start(init: Any, schema: Schema, features: int, dtype: Any) -> tuple[Any, Any] | None:
     """`init` as `(coef, intercept)`."""
     if init is None:
         return None
@@ -134,10 +135,15 @@ def read_start(init: Any, schema: Schema, features: int, dtype: Any, name: str =
         init = init.coef[..., [theirs.index(name) for name in ours or ()]] if reordered else init.coef, init.intercept
     if not isinstance(init, tuple | list) or len(init) != 2:
         raise TypeError("init must be a Fit or a pair (coef, intercept).")
-    coef, intercept = (as_numbers(name, part).astype(dtype) for part in init)
+    coef, intercept = read_parameters("init", *init, schema=schema, features=features, dtype=dtype)
+    if namespace(coef, intercept) is np and not np.isfinite(coef.sum() + intercept.sum()):
+        raise ValueError("init must be finite.")
+    return coef, intercept
+
+
+def read_parameters(name: str, *parts: Any, schema: Schema, features: int, dtype: Any) -> tuple[Any, Any]:
+    coef, intercept = (as_numbers(name, part).astype(dtype) for part in parts)
     if coef.shape != (*schema.class_axis, features) or intercept.shape not in ((), schema.class_axis):
         wanted = (*schema.class_axis, features), schema.class_axis
         raise ValueError(f"{name} must have the shapes {wanted}, but it has {(coef.shape, intercept.shape)}.")
-    if namespace(coef, intercept) is np and not np.isfinite(coef.sum() + intercept.sum()):
-        raise ValueError(f"{name} must be finite.")
     return coef, namespace(intercept).broadcast_to(intercept, schema.class_axis)

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jlogreg.boundary.rows import Rows
 from jlogreg.problem.design import Design
 
 _SAMPLE = 15
-_CACHE_ENTRIES = 2**16
+_CACHE_ENTRIES = 2**14
 _THREADED_ENTRIES = 2**20
 
 
@@ -72,9 +73,11 @@ def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any) -
         return jnp.where(scale > 0, scale, jnp.where(usable[:, None], abs(fixed - centre), 0).max(0))
 
     scale = jax.lax.cond((scale > 0).all(), lambda: scale, from_all_rows).astype(dtype)
-    empty, scale = jnp.append(scale == 0, not intercept), jnp.where(scale > 0, scale, 1)
+    scale = jnp.where(scale > 0, scale, 1)
     columns = jnp.where(usable[:, None], (X - centre) / scale, 0).astype(dtype)
-    return Design(jnp.pad(columns, ((0, 0), (0, 1)), constant_values=intercept), centre, scale, empty)
+    matrix = jnp.pad(columns, ((0, 0), (0, 1)), constant_values=intercept)
+    fixed = jax.lax.stop_gradient(matrix)
+    return Design(matrix, centre, scale, jnp.maximum(fixed.max(0), -fixed.min(0)))  # `abs` would copy the matrix.
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -88,37 +91,46 @@ def _from_known(X: np.ndarray, names: Names | None, live: Any, rows: int, interc
         unseen = np.flatnonzero(scale == 0)
         columns = X.take(unseen, axis=1) if kept is None else X[np.ix_(kept, unseen)]
         scale[unseen] = np.maximum(columns.max(0) - centre[unseen], centre[unseen] - columns.min(0))
-    empty = np.append(scale == 0, not intercept)
-    scale[empty[:-1]] = 1
+        scale[scale == 0] = 1
     matrix = _aligned((rows, features + 1), dtype)
     matrix[count:] = 0
-    inverse = np.append(1 / scale, 1)
-
-    @np.errstate(invalid="ignore", over="ignore")
-    def fill(first: int, last: int) -> bool:
-        # Each chunk is still in the cache when it is scaled and checked.
-        finite, step = True, max(_CACHE_ENTRIES // (features + 1), 16)
-        for start in range(first, last, step):
-            part = slice(start, min(start + step, last))
-            chunk = matrix[part]
-            np.subtract(X[part], centre, out=chunk[:, :-1], casting="unsafe")
-            chunk[:, -1] = intercept
-            chunk *= inverse
-            if kept is not None:
-                chunk[~live[part]] = 0
-            finite &= bool(np.isfinite(chunk).all())
-        return finite
-
+    fill = partial(_fill, matrix, X, None if kept is None else live, centre, scale, intercept)
     if X.size < _THREADED_ENTRIES:
-        finite = fill(0, count)
+        extent = fill(0, count)
     else:
-        edges = np.linspace(0, count, min(os.cpu_count() or 1, 8) + 1).astype(int)
+        edges = np.linspace(0, count, min(os.cpu_count() or 1, 8, count) + 1).astype(int)
         with ThreadPoolExecutor(len(edges) - 1) as pool:
-            finite = all(list(pool.map(fill, edges[:-1], edges[1:])))
-    if not (finite and np.isfinite(scale.astype(dtype)).all()):
+            extent = np.max(list(pool.map(fill, edges[:-1], edges[1:])), axis=0)
+    centre, scale, extent = centre.astype(dtype), scale.astype(dtype), extent.astype(dtype)
+    if not (np.isfinite(extent).all() and np.isfinite(scale).all()):
         refuse_non_finite(X, names, live)
         raise ValueError(f"X holds values too large or too small for {np.dtype(dtype)}. Rescale its columns.")
-    return Design(matrix, centre.astype(dtype), scale.astype(dtype), empty)  # type: ignore[arg-type]
+    return Design(matrix, centre, scale, extent)  # type: ignore[arg-type]
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _fill(
+    matrix: np.ndarray, X: np.ndarray, live: Any, centre: Any, scale: Any, intercept: bool, first: int, last: int
+) -> np.ndarray:
+    """Write some rows of the design. Returns the largest size in each column, which a NaN or inf survives."""
+    width = matrix.shape[1]
+    step = max(1, min(_CACHE_ENTRIES // width, (last - first + 3) // 4))
+    # Chunks stay in the cache. Whole blocks as operands give NumPy one long loop, not a short one per row.
+    shifts, factors, extents, scratch = np.zeros((4, step, width))
+    shifts[:, :-1], factors[:, :-1] = centre, 1 / scale
+    shifts[:, -1], factors[:, -1] = -1, intercept
+    for start in range(first, last, step):
+        size = min(step, last - start)
+        part, chunk = slice(start, start + size), scratch[:size]
+        chunk[:, :-1] = X[part]
+        chunk[:, -1] = 0
+        chunk -= shifts[:size]
+        chunk *= factors[:size]
+        if live is not None:
+            chunk[~live[part]] = 0
+        matrix[part] = chunk
+        np.maximum(extents[:size], np.abs(chunk, out=chunk), out=extents[:size])
+    return extents.max(0)
 
 
 def refuse_non_finite(X: np.ndarray, names: Names | None, live: Any = None) -> None:

@@ -70,7 +70,7 @@ def read_labels(y: Any, classes: Any, rows: int, live: np.ndarray | None, dtype:
         if unknown:
             raise ValueError(f"y has labels that are not in classes: {unknown[:10]}.")
         seen, index = named, np.array([position[label] for label in seen.tolist()])[index]
-    return Labels(seen, (index == np.arange(len(seen))[:, None]).astype(dtype))
+    return Labels(seen, (index == np.arange(len(seen), dtype=index.dtype)[:, None]).astype(dtype))
 
 
 def _distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

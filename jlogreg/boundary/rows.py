@@ -44,7 +44,7 @@ def read_rows(y: Any, count: int, model: Model, dtype: Any, rules: Rules) -> Row
 
     classes, targets = read_labels(y, model.classes, count, None if traced(weights) else live, dtype)
     xp = namespace(targets, weights)
-    if traced(targets) or np.ndim(y) == 2:
+    if namespace(targets) is not np or np.ndim(y) == 2:
         proper = (targets >= 0).all(0) & (abs(targets.sum(0) - 1) < 1e-4)
         rules.require(
             proper if live is None else proper | ~live,

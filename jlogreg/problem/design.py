@@ -27,13 +27,21 @@ class Design:
     matrix: Array
     centre: Array
     scale: Array
-    empty: Array  # Marks the columns of `matrix` that hold only zeros.
+    extent: Array  # The largest size in each column of `matrix`.
     sample: Any = None  # Some of the rows, transposed: see `sampled`.
-    extent: Any = None  # The largest size in each column: see `measured`.
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.matrix.shape
+
+    @property
+    def empty(self) -> Array:
+        return self.extent == 0
+
+    @property
+    def remoteness(self) -> Array:
+        """How far each feature lies from 0, in units of its own scale."""
+        return jnp.where(self.empty[:-1], 0, abs(self.centre / self.scale))
 
     def scores(self, theta: Array) -> Array:
         # With the matrix on the left, a CPU multiplies twice as fast. The barrier stops XLA from swapping them.
@@ -47,10 +55,6 @@ class Design:
         # One long vector would be multiplied on a single core.
         slabs = by_row.reshape(-1, _SLABS, rows // _SLABS), self.matrix.reshape(_SLABS, -1, width)
         return jnp.einsum("msn,snp->smp", *slabs, precision=full_precision()).sum(0)
-
-    def measured(self) -> "Design":
-        matrix = jax.lax.stop_gradient(self.matrix)
-        return replace(self, extent=jnp.maximum(matrix.max(0), -matrix.min(0)))  # `abs` would copy the matrix.
 
     def sampled(self, stride: int, dtype: DTypeLike) -> "Design":
         """Keep every `stride`-th row in the form that `sample_gram` multiplies fastest."""

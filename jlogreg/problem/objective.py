@@ -46,7 +46,7 @@ class Problem:
     valid: Array  # False where traced input broke a rule that a plain call would have refused.
     strength: Any = None  # 1 / C
     units: Any = None  # What `theta` is multiplied by before it is penalised.
-    shift_free: Any = False  # Adding one number to all the scores of a row changes nothing.
+    shift_free: Any = None  # Adding one number to all the scores of a row changes nothing.
     standardize: bool = static(False)
 
     def prepared(self) -> "Problem":

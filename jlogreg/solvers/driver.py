@@ -9,7 +9,7 @@ from jax import Array
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.base import Solver, Turn
 from jlogreg.solvers.conjugate import AnyLane, alone
-from jlogreg.solvers.newton_step import newton_step
+from jlogreg.solvers.newton_step import Step, newton_step
 from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
 from jlogreg.solvers.second_look import curves_down, on_plateau
 from jlogreg.solvers.status import RUNNING, Status
@@ -52,12 +52,8 @@ def run(
 
     def turn(old: _State) -> _State:
         running = old.status == RUNNING
-        step, preconditioner = newton_step(
-            problem, old.point, old.preconditioner, method.tol, solver.exact_steps, running, any_lane
-        )
-        status, evidence = verdict(problem, old.point, step, old.evidence, method.tol, any_lane)
+        step, status, state = _examine(problem, method, old, running, any_lane)
         status = jnp.where((status == RUNNING) & (old.clock >= method.max_iter), Status.OUT_OF_ITERATIONS, status)
-        status = jnp.where(running, status, old.status)
         active = status == RUNNING
         steps = jnp.where(any_lane(active), jnp.clip(method.max_iter - old.clock, 0, solver.steps_per_test), 0)
         move = solver.move(problem, old.memory, Turn(old.point, step, steps, active, any_lane))
@@ -69,17 +65,13 @@ def run(
                 theta=jnp.where(finish, point.theta + step.theta, point.theta),
                 value=jnp.where(finish, point.value - step.decrement / 2, point.value),
             )
-        status = jnp.where(active, move.status, status).astype(jnp.int32)
-        hit_nan = jnp.where(active, move.hit_nan, old.hit_nan)
-        return _State(
-            point,
-            preconditioner,
-            move.memory,
-            evidence,
-            status,
-            old.n_iter + active * steps,
-            hit_nan,
-            old.clock + steps,
+        return state._replace(
+            point=point,
+            memory=move.memory,
+            status=jnp.where(active, move.status, status).astype(jnp.int32),
+            n_iter=old.n_iter + active * steps,
+            hit_nan=jnp.where(active, move.hit_nan, old.hit_nan),
+            clock=old.clock + steps,
         )
 
     first = _begin(problem, method, start, preconditioner)
@@ -93,22 +85,32 @@ def record(problem: Problem, method: Method, start: Array | None, steps: int) ->
     valid = first.status == RUNNING
 
     def turn(old: _State, _: None) -> tuple[_State, Solution]:
-        step, preconditioner = newton_step(
-            problem, old.point, old.preconditioner, method.tol, method.solver.exact_steps, valid, alone
-        )
-        status, evidence = verdict(problem, old.point, step, old.evidence, method.tol, alone)
-        status = jnp.where(
-            old.status == RUNNING, jnp.where(status == RUNNING, Status.OUT_OF_ITERATIONS, status), old.status
-        )
-        seen = _conclude(problem, first, old._replace(status=status, preconditioner=preconditioner), alone)
+        step, status, state = _examine(problem, method, old, valid, alone)
+        status = jnp.where(status == RUNNING, Status.OUT_OF_ITERATIONS, status)
+        seen = _conclude(problem, first, state._replace(status=status), alone)
         move = method.solver.move(problem, old.memory, Turn(old.point, step, jnp.ones((), jnp.int32), valid, alone))
-        point = jax.tree.map(lambda new, kept: jnp.where(move.status == RUNNING, new, kept), move.point, old.point)
-        status = jnp.where(valid & (move.status == Status.UNSTABLE), Status.UNSTABLE, old.status).astype(jnp.int32)
-        return _State(
-            point, preconditioner, move.memory, evidence, status, old.n_iter + 1, jnp.asarray(move.hit_nan), old.clock
-        ), seen
+        following = state._replace(
+            point=jax.tree.map(lambda new, kept: jnp.where(move.status == RUNNING, new, kept), move.point, old.point),
+            memory=move.memory,
+            status=jnp.where(valid & (move.status == Status.UNSTABLE), Status.UNSTABLE, old.status).astype(jnp.int32),
+            n_iter=old.n_iter + 1,
+            hit_nan=jnp.asarray(move.hit_nan),
+        )
+        return following, seen
 
     return jax.lax.scan(turn, first, length=steps + 1)[1]
+
+
+def _examine(
+    problem: Problem, method: Method, state: _State, active: Array, any_lane: AnyLane
+) -> tuple[Step, Array, _State]:
+    """The Newton step at the state's point, and its status. A lane that has ended keeps the status that it has."""
+    step, preconditioner = newton_step(
+        problem, state.point, state.preconditioner, method.tol, method.solver.exact_steps, active, any_lane
+    )
+    status, evidence = verdict(problem, state.point, step, state.evidence, method.tol, any_lane)
+    status = jnp.where(state.status == RUNNING, status, state.status)
+    return step, status, state._replace(preconditioner=preconditioner, evidence=evidence)
 
 
 def _begin(problem: Problem, method: Method, start: Array | None, preconditioner: Preconditioner) -> _State:

@@ -14,7 +14,6 @@ from jlogreg.solvers.preconditioner import Preconditioner
 
 SCORE_TOLERANCE = 0.01
 WEIGHT_TOLERANCE = 1e-3
-_LANE_COST = 4
 
 
 class Step(NamedTuple):
@@ -32,24 +31,17 @@ def newton_step(
     problem: Problem, point: Point, old: Preconditioner, tol: Array, exact: bool, active: Array, any_lane: AnyLane
 ) -> tuple[Step, Preconditioner]:
     """Solve for the step as precisely as is useful: roughly when far away, with certainty near the optimum."""
-    layout = preconditioning.plan(problem)
+    layout = preconditioning.plan(problem, in_lanes=any_lane is not alone)
     penalty, penalty_gradient = jax.value_and_grad(problem.penalty_value)(point.theta)
     gradient = problem.centred(problem.design.pull_back(point.residuals) + penalty_gradient)
     of_rows = problem.row_curvature(point.scores)
     curvature = preconditioning.curvature_at(problem, point, of_rows)
 
-    # Lanes share their products but not their builds, so a build costs them more by comparison.
-    cost, exact_cost = (each * (1 if any_lane is alone else _LANE_COST) for each in (layout.cost, layout.exact_cost))
-    due = active & ((old.debt >= jnp.where(old.exact, exact_cost, cost) - 1) | ~old.sound | exact)
+    due = active & (old.worn_out(layout) | exact)
     preconditioner = jax.lax.cond(
         any_lane(due), lambda: preconditioning.refreshed(problem, point, curvature, old, due), lambda: old
     )
     trust = preconditioning.trust(problem, preconditioner, curvature, due)
-    if not problem.convex:
-        # The preconditioner leaves negative curvature out, so it overstates the Hessian.
-        trust *= (
-            jnp.clip(layout.stride * curvature.rows[:, :: layout.stride].sum() / (curvature.mass + 1e-30), 0, 1) ** 4
-        )
 
     # The objective's own size means nothing once a constant is added to the loss; that of its slopes does.
     slopes = abs(point.residuals).sum()
@@ -80,10 +72,7 @@ def newton_step(
         polished = (progress.shortfall <= 1e-4 * first + problem.eps * scale) | (layout.rough or any_lane is not alone)
         return only_noise(progress) | jnp.where(progress.gain > 2 * allowed, sufficient, certain(progress) & polished)
 
-    # Iterate no longer than a better preconditioner would take to build, if there is one.
-    improvable = layout.rough & ~preconditioner.exact & (layout.blocks == 1)
-    patience = jnp.where(improvable, exact_cost + 10, 50 + 2 * min(gradient.size, 500))
-    most = jnp.where(due, patience, jnp.minimum(patience, cost + 8) if layout.blocks == 1 else patience)
+    most = preconditioner.patience(layout, due)
     hessian = Hessian(
         problem.score_curvature(point.scores, of_rows),
         preconditioning.penalty_curvature(problem, point.theta),
@@ -100,17 +89,15 @@ def newton_step(
         at_rounding=(abs(gradient) <= noise).all(),
         unpenalised=curvature.penalty == 0,
     )
-    exhausted = found.steps >= most
-    return step, preconditioner._replace(
-        debt=jnp.where(exhausted, np.inf, preconditioner.debt + jnp.maximum(found.steps - 1, 0)),
-        exact=preconditioner.exact | (due & exhausted),
-    )
+    return step, preconditioner.after(found.steps, found.steps >= most, due)
 
 
 def _gradient_noise(problem: Problem, preconditioner: Preconditioner, mass: Array, penalty_gradient: Array) -> Array:
     """The rounding error of each entry of the gradient, given the total size of the rows' terms."""
     margin = 32 if problem.dtype == np.float64 else 2
     # Columns far from 0 were rounded before they were centred; such errors add up at random.
-    inherited = abs(problem.design.centre / problem.design.scale).max(initial=0) / problem.design.shape[0] ** 0.5
+    inherited = (
+        jnp.minimum(problem.design.remoteness.max(initial=0), problem.eps**-0.5) / problem.design.shape[0] ** 0.5
+    )
     column = jnp.sqrt(preconditioner.diagonal.sum(0))
     return problem.eps * ((margin + inherited) * mass * column + margin * abs(penalty_gradient))

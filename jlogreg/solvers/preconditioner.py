@@ -28,7 +28,13 @@ class Plan(NamedTuple):
     exact_cost: float
 
 
-def plan(problem: Problem) -> Plan:
+def plan(problem: Problem, in_lanes: bool = False) -> Plan:
+    layout = _plan_alone(problem)
+    # Lanes share their products but not their builds, so a build costs them more by comparison.
+    return layout._replace(cost=2.5 * layout.cost, exact_cost=2.5 * layout.exact_cost) if in_lanes else layout
+
+
+def _plan_alone(problem: Problem) -> Plan:
     (rows, width), m = problem.design.shape, problem.n_scores
     tall = width <= 2048 and (width <= 2 * rows or width <= 400)
     if not tall or m * width**2 > 2**23:
@@ -36,21 +42,23 @@ def plan(problem: Problem) -> Plan:
     blocks, size = (1, m * width) if m * width <= 200 or m == 1 else (m, width)
     if m > _MOST_PROBES:
         blocks, size = m, width
+    # A table that fits in the cache has quick products, next to which a build is dearer.
+    dearness = 2.5 if rows * width < 2**20 else 1.5
     factoring = size**2 / (20 * rows)
-    exact_cost = size / 16 + factoring
-    if rows * size**2 * blocks < 4e6:
+    exact_cost = dearness * (size / 16 + factoring)
+    if rows * size**2 * blocks < 2e5:
         return Plan(blocks, size, 1, False, exact_cost / 2, exact_cost / 2)
-    stride = int(np.clip(rows // max(30 * size, 2000), 1, 15))
+    stride = int(np.clip(rows // max(14 * size, 500), 1, 15))
     stride -= stride % 2 == 0  # Rows often alternate in pairs or blocks of even length.
-    return Plan(blocks, size, stride, True, size / (32 * stride) + factoring + 1, exact_cost)
+    return Plan(blocks, size, stride, True, dearness * (size / (32 * stride) + factoring) + 1, exact_cost)
 
 
 def with_sample(problem: Problem) -> Problem:
     """Set aside the rows that every build for this problem, in every lane, will use."""
-    layout, design = plan(problem), problem.design.measured()
-    if layout.size > 1:
-        design = design.sampled(layout.stride, np.float32 if layout.rough else problem.dtype)
-    return replace(problem, design=design)
+    layout = plan(problem)
+    if layout.size == 1:
+        return problem
+    return replace(problem, design=problem.design.sampled(layout.stride, np.float32 if layout.rough else problem.dtype))
 
 
 class Curvature(NamedTuple):
@@ -74,6 +82,22 @@ class Preconditioner(NamedTuple):
         blocked = problem.centred(vector).reshape(self.root.shape[:2])
         half = (self.root * blocked[:, None, :]).sum(2)
         return problem.centred((self.root * half[:, :, None]).sum(1).reshape(vector.shape))
+
+    def worn_out(self, layout: Plan) -> Array:
+        return (self.debt >= jnp.where(self.exact, layout.exact_cost, layout.cost) - 1) | ~self.sound
+
+    def patience(self, layout: Plan, fresh: Array) -> Array:
+        """How many products to spend on one step: no more than a better build would cost, if there is one."""
+        most = 50 + 2 * min(layout.blocks * layout.size, 500)
+        if layout.blocks > 1:
+            return jnp.asarray(most)
+        when_fresh = jnp.where(layout.rough & ~self.exact, layout.exact_cost + 10, most)
+        return jnp.where(fresh, when_fresh, jnp.minimum(when_fresh, layout.cost + 8))
+
+    def after(self, products: Array, exhausted: Array, fresh: Array) -> "Preconditioner":
+        """Take note of how a solve went."""
+        debt = jnp.where(exhausted, np.inf, self.debt + jnp.maximum(products - 1, 0))
+        return self._replace(debt=debt, exact=self.exact | (fresh & exhausted))
 
     def shortfall_of(self, noise: Array) -> Array:
         """The expected `e . apply(e)` for independent errors `e` of the given sizes."""
@@ -132,13 +156,16 @@ def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fres
     total = preconditioner.diagonal * then.mass + then.penalty
     share = jnp.where(problem.design.empty, 1, now.penalty / total)[:, :-1].min(initial=1)
     floor = jnp.where(share > 0, share, 0) if problem.penalty.separable else 0
+    # The preconditioner leaves negative curvature out, so it overstates a non-convex Hessian.
+    net = 1 if problem.convex else layout.stride * now.rows[:, :: layout.stride].sum() / (now.mass + 1e-30)
+    discount = jnp.clip(net, 0, 1) ** 4
     if layout.blocks > 1:
-        return jnp.minimum(floor, 1)
+        return discount * jnp.minimum(floor, 1)
     small = preconditioner.negligible
     rows = ((jnp.maximum(now.rows[:, :: layout.stride], 0) + small) / (then.rows + small)).min()
     # An exact build also holds rows outside the sample, which are not being watched.
     watched = fresh | ~preconditioner.exact | (layout.stride == 1)
-    return jnp.clip(jnp.where(preconditioner.sound & watched, jnp.minimum(rows, penalty), 0), floor, 1)
+    return discount * jnp.clip(jnp.where(preconditioner.sound & watched, jnp.minimum(rows, penalty), 0), floor, 1)
 
 
 @jax.custom_batching.sequential_vmap

@@ -55,7 +55,7 @@ def verdict(
     traffic = jax.lax.cond(any_lane(escaped), lambda: abs((point.residuals * step.scores).sum(0)).sum(), lambda: flat)
 
     # The weights must also survive their own rounding, on columns that are far from 0.
-    reach = abs(point.theta[:, :-1]) * (1 + abs(problem.design.centre / problem.design.scale))
+    reach = abs(point.theta[:, :-1]) * (1 + problem.design.remoteness)
     representable = problem.eps * reach.sum(1).max() <= SCORE_TOLERANCE
 
     finite = jnp.isfinite(point.value + step.decrement + step.gradient.sum())

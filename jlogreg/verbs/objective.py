@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlogreg.boundary.assemble import read_C, read_data, read_start, with_functions
+from jlogreg.boundary.assemble import read_C, read_data, read_parameters, with_functions
 from jlogreg.boundary.functions import in_dtype
 from jlogreg.boundary.keywords import read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
@@ -32,8 +32,9 @@ def objective(X: Any, y: Any, *, C: Any = 1.0, **model: Any) -> Callable[[Any, A
         # Each call may come in another precision: plain, or under the user's own `grad`.
         with call_in(keywords.dtype) as call:
             task = with_functions(data._replace(problem=in_dtype(data.problem, call.dtype)), keywords, call.dtype)
-            parameters = read_start(
-                (coef, intercept), task.schema, task.problem.design.shape[1] - 1, call.dtype, "(coef, intercept)"
+            features = task.problem.design.shape[1] - 1
+            parameters = read_parameters(
+                "(coef, intercept)", coef, intercept, schema=task.schema, features=features, dtype=call.dtype
             )
             value = _value(task.problem, C.astype(call.dtype), parameters, task.schema.multiclass == "ovr")
             return np.asarray(value)[()] if call.plain else value

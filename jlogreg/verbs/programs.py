@@ -73,13 +73,9 @@ def _each_class(
         if lane.penalty.builtin or not method.solver.second_order:
             return solve(lane, None)
         # A user's penalty may have no curvature at exactly 0, as with a norm or a power below 2.
-        nudge = 1e-7 * np.cos(np.arange(np.prod(lane.theta_shape))).reshape(lane.theta_shape)
-        return solve(
-            lane,
-            jnp.where(lane.design.empty[-1] & (np.arange(nudge.shape[1]) == nudge.shape[1] - 1), 0, nudge).astype(
-                lane.dtype
-            ),
-        )
+        m, width = lane.theta_shape
+        nudge = 1e-7 * np.cos(np.arange(m * width)).reshape(m, width) * (np.arange(width) < width - 1)
+        return solve(lane, jnp.asarray(nudge, lane.dtype))
 
     if not ovr:
         return from_init(problem, init)
