@@ -45,11 +45,13 @@ def newton_step(X, y, coef, intercept, C=1.0, weights=1.0, offset=0.0):
     root = np.sqrt(weights * special.expit(z) * special.expit(-z))
     residual = weights * ((1 - y) * special.expit(z) - y * special.expit(-z))
     stacked = np.r_[root[:, None] * A, np.eye(len(coef), len(coef) + 1) / np.sqrt(C)]
-    target = np.r_[residual / np.where(root > 0, root, np.inf), coef / np.sqrt(C)]
     norms = np.linalg.norm(stacked, axis=0)
     norms[norms == 0] = 1
-    step = np.linalg.lstsq(stacked / norms, target, rcond=1e-11)[0] / norms
-    return A @ step, np.sum((stacked @ step) ** 2) / 2
+    _, sizes, axes = np.linalg.svd(stacked / norms, full_matrices=False)
+    kept = sizes > 1e-11 * sizes[0]
+    whiten = axes[kept] / norms / sizes[kept, None]
+    white = whiten @ (A.T @ residual + np.r_[coef / C, 0])
+    return A @ (whiten.T @ white), white @ white / 2
 
 
 def central_difference(function, x, direction=1.0, step=1e-5):

@@ -59,7 +59,7 @@ def newton_step(
         largest = jnp.minimum(abs(point.theta + progress.solution)[:, :-1].max(initial=0), 1)
         missing = abs(progress.remainder)
         # An outlier turns a negligible change in a weight into a large one in its score.
-        limits = jnp.minimum(WEIGHT_TOLERANCE * largest, SCORE_TOLERANCE / (layout.stride * problem.design.extent))
+        limits = jnp.minimum(WEIGHT_TOLERANCE * largest, SCORE_TOLERANCE / (3 * layout.stride * problem.design.extent))
         bounded = (progress.shortfall <= trust * allowed) & (missing <= trust * limits).all()
         return bounded | only_noise(progress)
 
