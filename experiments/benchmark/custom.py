@@ -90,5 +90,4 @@ if __name__ == "__main__":
     show("L2 path on a user's logistic loss, 20,000 x 100", partial(path, loss=own_logistic), "built in", path)
     for name, table in tables.items():
         gradient_through_fit(name, *map(jnp.asarray, table))
-    for name, table in tables.items():
-        focal_path(name, *table)
+    focal_path("breast cancer", *tables["breast cancer"])  # On the larger table, L-BFGS takes half a minute a run.
