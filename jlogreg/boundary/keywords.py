@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import numbers
+import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
@@ -29,6 +30,7 @@ class Model:
     classes: The labels in order; the last of two is the positive one. Default: sorted, or a categorical's order.
     sample_weight: One weight per row. A weight of 3 equals three copies of the row, and 0 equals no row.
     class_weight: "balanced", or a dict from label to weight.
+    weights: What a weight means to resampling and errors: "frequency" (that many rows) or "sampling" (one unit).
     offset: Added to the scores: `(n,)`, or `(n, K)` for K classes. Predictions then need one too.
     fit_intercept: Whether there is an intercept. It is never penalised.
     standardize: Penalise as if each column had weighted standard deviation 1; report on the original scale.
@@ -47,6 +49,7 @@ class Model:
     classes: Any = None
     sample_weight: Any = None
     class_weight: Any = None
+    weights: str = "frequency"
     offset: Any = None
     fit_intercept: bool = True
     standardize: bool = False
@@ -65,11 +68,16 @@ def read_keywords(given: dict[str, Any]) -> Model:
             hint = f"Did you mean {close[0]!r}?" if close else f"The model keywords are {', '.join(_NAMES)}."
             raise TypeError(f"Unknown keyword {name!r}. {hint}")
     model = Model(**given)
-    if not isinstance(model.multiclass, str) or model.multiclass not in _MULTICLASS:
-        raise ValueError(f"multiclass must be one of {_MULTICLASS}, but it is {model.multiclass!r}.")
+    check_choice("multiclass", model.multiclass, _MULTICLASS)
+    check_choice("weights", model.weights, ("frequency", "sampling"), " Weights themselves go in sample_weight=.")
     check_flag("fit_intercept", model.fit_intercept)
     check_flag("standardize", model.standardize)
     return model
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...], hint: str = "") -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, but it is {reprlib.repr(value)}.{hint}")
 
 
 def check_flag(name: str, value: Any) -> None:
