@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import field
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -17,6 +17,27 @@ def static(default: Any) -> Any:
 def full_precision() -> str | None:
     """The `precision` of a product. Accelerators round float32 unless told not to; a CPU would only slow down."""
     return None if jax.default_backend() == "cpu" else "highest"
+
+
+class Term:
+    """The rest of the arithmetic of a class that defines `+` and `*`."""
+
+    __array_ufunc__ = None  # Makes `np.float64(2) * term` call `__rmul__`.
+
+    def __radd__(self, other: Any) -> Self:
+        return self if isinstance(other, int) and other == 0 else self + other  # `sum` starts from 0.
+
+    def __rmul__(self, factor: Any) -> Self:
+        return self * factor
+
+    def __truediv__(self, divisor: Any) -> Self:
+        return self * (1 / divisor)
+
+    def __add__(self, other: Any) -> Any:
+        raise NotImplementedError
+
+    def __mul__(self, factor: Any) -> Any:
+        raise NotImplementedError
 
 
 def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jlogreg import links
-from jlogreg._terms import as_pytree, parameter, static
+from jlogreg._terms import Term, as_pytree, parameter, static
 from jlogreg.links import Link
 
 __all__ = [
@@ -42,7 +42,7 @@ AnyLink = Link | Callable[[Array], Array]
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Loss:
+class Loss(Term):
     """A row loss with the link that reads its scores. Losses add and scale, with plain functions too.
 
     >>> mixed = 0.7 * logistic + 0.3 * brier()
@@ -55,8 +55,7 @@ class Loss:
     convex: bool = static(False)
     builtin: bool = static(False)
     name: str | None = static(None)
-
-    __array_ufunc__ = None  # Makes `np.float64(2) * loss` call `__rmul__`.
+    is_likelihood: bool = static(False)  # Exactly the negative log-likelihood, so its Hessian is the information.
 
     def __post_init__(self) -> None:
         if callable(self.formula):
@@ -67,8 +66,6 @@ class Loss:
         return self.formula(jnp.asarray(z) * 1.0, jnp.asarray(y) * 1.0, *(() if self.builtin else row))
 
     def __add__(self, other: "Loss | RowLoss") -> "Loss":
-        if isinstance(other, int) and other == 0:  # Where `sum` starts.
-            return self
         if not callable(other):
             return NotImplemented
         other = other if isinstance(other, Loss) else Loss(other)
@@ -77,15 +74,9 @@ class Loss:
             link = None
         return Loss(Partial(_sum, self, other), link, self.convex and other.convex, self.builtin and other.builtin)
 
-    __radd__ = __add__
-
     def __mul__(self, factor: ArrayLike) -> "Loss":
-        return replace(self, formula=Partial(_scaled, parameter("A loss's factor", factor, 0), self))
-
-    __rmul__ = __mul__
-
-    def __truediv__(self, divisor: ArrayLike) -> "Loss":
-        return self * (1 / divisor)
+        scaled = Partial(_scaled, parameter("A loss's factor", factor, 0), self)
+        return replace(self, formula=scaled, is_likelihood=False)
 
 
 def likelihood(link: AnyLink = links.logit) -> Loss:
@@ -94,7 +85,7 @@ def likelihood(link: AnyLink = links.logit) -> Loss:
     >>> round(float(likelihood(links.probit)(1.0, 1.0)), 4)
     0.1728
     """
-    return _under(link, _likelihood, convex=True)
+    return replace(_under(link, _likelihood, convex=True), is_likelihood=True)
 
 
 def focal(gamma: ArrayLike = 2.0, link: AnyLink = links.logit) -> Loss:

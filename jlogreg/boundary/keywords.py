@@ -36,6 +36,7 @@ class Model:
     standardize: Penalise as if each column had weighted standard deviation 1; report on the original scale.
     tol: Bounds the estimated relative gap of the objective. Default: 1e-8 in float64, 1e-5 in float32.
     max_iter: The most steps to take. Default: 300 for Newton's method, 10,000 for the others.
+    progress: Whether long work in a plain call shows a bar.
     dtype: float64 or float32. Default: float64 in a plain call, and the caller's precision when transformed.
     """
 
@@ -55,6 +56,7 @@ class Model:
     standardize: bool = False
     tol: Any = None
     max_iter: Any = None
+    progress: bool = True
     dtype: Any = None
 
 
@@ -72,6 +74,7 @@ def read_keywords(given: dict[str, Any]) -> Model:
     check_choice("weights", model.weights, ("frequency", "sampling"), " Weights themselves go in sample_weight=.")
     check_flag("fit_intercept", model.fit_intercept)
     check_flag("standardize", model.standardize)
+    check_flag("progress", model.progress)
     return model
 
 
