@@ -104,7 +104,7 @@ def spoiled(array, value):
         ({"X": spoiled(X, None)}, "missing"),
         ({"X": np.ma.masked_greater(X, 2)}, "missing"),
         ({"X": pd.DataFrame(spoiled(X, np.nan), columns=NAMES).astype("Float64")}, "missing.*'a'"),
-        ({"X": pd.DataFrame({"town": WORDS})}, "'town'"),
+        ({"X": pd.DataFrame({"price": X[:, 0].astype(str)})}, "'price'.*as text"),
         ({"X": pd.DataFrame(X, columns=list("aabc"))}, "duplicate"),
         ({"X": pd.DataFrame(X), "y": pd.Series(y)[::-1]}, "indexes of X and y"),
         ({"y": pd.Series(y), "row_data": {"cost": pd.Series(y)[::-1]}}, "indexes of y and row_data"),

@@ -24,9 +24,13 @@ class Schema:
     """What a model's numbers mean."""
 
     classes: Classes
-    feature_names: frames.Names | None
+    encoding: frames.Encoding | None  # None unless X was a frame.
     multiclass: str  # "binary" for two classes.
     has_offset: bool
+
+    @property
+    def feature_names(self) -> frames.Names | None:
+        return None if self.encoding is None else self.encoding.names
 
     @property
     def class_axis(self) -> tuple[int, ...]:
@@ -41,22 +45,25 @@ class Task(NamedTuple):
     absent: list[Any]
 
 
-def read_task(X: Any, y: Any, model: Model, call: Call) -> Task:
-    return with_functions(read_data(X, y, model, call), model, call.dtype)
+def read_task(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False) -> Task:
+    return with_functions(read_data(X, y, model, call, drop_first), model, call.dtype)
 
 
-def read_data(X: Any, y: Any, model: Model, call: Call) -> Task:
-    """The task with its data in place, and the default loss and penalty."""
+def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False) -> Task:
+    """The task with its data in place, and the default loss and penalty. `drop_first` makes reference levels."""
     extras = {f"row_data{jax.tree_util.keystr(key)}": leaf for key, leaf in jax.tree.leaves_with_path(model.row_data)}
     frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset, **extras)
-    X, names = frames.read_features(X)
+    X = frames.read_table(X)
     count, rules, dtype = len(X), Rules(), call.dtype
     if count == 0:
         raise ValueError("X is empty: it has no rows.")
     if X.shape[1] == 0 and not model.fit_intercept:
         raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit.")
     rows = read_rows(y, count, model, dtype, rules)
-    binary = len(rows.classes) == 2
+    X, encoding = frames.read_features(
+        X, live=rows.live, settled=rows.settled, drop_first=drop_first, intercept=bool(model.fit_intercept)
+    )
+    names, binary = None if encoding is None else encoding.names, len(rows.classes) == 2
     targets = rows.targets[1:] if binary else rows.targets
     # A score term sees every row, whatever its weight, and no others.
     rows = rows if model.score_term is None else rows._replace(live=None)
@@ -86,7 +93,7 @@ def read_data(X: Any, y: Any, model: Model, call: Call) -> Task:
         valid=rules.valid,
         standardize=bool(model.standardize),
     )
-    schema = Schema(Classes.of(rows.classes), names, "binary" if binary else model.multiclass, offset is not None)
+    schema = Schema(Classes.of(rows.classes), encoding, "binary" if binary else model.multiclass, offset is not None)
     return Task(problem, schema, losses.logistic.link, rows.absent)  # type: ignore[arg-type]
 
 

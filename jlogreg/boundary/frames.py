@@ -1,6 +1,5 @@
-"""Data frames: their names, their order of categories, and their row labels."""
+"""Tables as people hold them: arrays, sparse matrices and frames, with their order of categories and row labels."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import narwhals as nw
@@ -8,36 +7,63 @@ import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 
 from jlogreg.boundary.arrays import as_numbers
+from jlogreg.boundary.encoding import Encoding, Names, encode, learn_encoding
 
-Names = tuple[Hashable, ...]
+__all__ = ["Encoding", "Names", "category_order", "check_aligned", "is_sparse", "read_features", "read_table"]
 
 
-def read_features(X: Any, expected: Names | None = None) -> tuple[Any, Names | None]:
-    """X as a matrix, with its column names if it has any. Named columns are put in the `expected` order."""
-    if isinstance(X, np.ndarray) or not is_into_dataframe(X):
-        matrix = as_numbers("X", X)
-        if matrix.ndim != 2:
-            hint = " Use X[:, None] for one feature, or X[None] for one row." if matrix.ndim == 1 else ""
-            raise ValueError(f"X must be 2-D, rows by features, but its shape is {matrix.shape}.{hint}")
-        return matrix, None
-    try:
-        frame = nw.from_native(X, eager_only=True)
-    except nw.exceptions.DuplicateError as error:
-        raise ValueError(f"X has duplicate column names. {error}") from error
-    if expected is not None:
-        absent = [name for name in expected if name not in frame.columns]
-        if absent:
-            raise ValueError(f"X lacks columns that the model was fitted on: {absent}.")
-    names = tuple(frame.columns) if expected is None else expected
-    matrix = np.empty((len(frame), len(names)), order="F")
-    for index, name in enumerate(names):
-        column = frame.get_column(name)  # type: ignore[arg-type]
-        if not (column.dtype.is_numeric() or column.dtype in (nw.Boolean, nw.Object)):
-            raise TypeError(
-                f"Column {name!r} of X has dtype {column.dtype}. Convert it to numbers, or to one column per level."
-            )
-        matrix[:, index] = as_numbers(f"Column {name!r} of X", column.to_native())
-    return matrix, names
+def is_sparse(X: Any) -> bool:
+    """Whether X is one of SciPy's sparse formats. Asking SciPy would import it."""
+    return hasattr(type(X), "tocsr")
+
+
+def read_table(X: Any) -> Any:
+    """X as something with a 2-D `shape`: an array, a canonical CSR array, or a frame that is yet to be encoded."""
+    if type(X) is not np.ndarray and is_into_dataframe(X):
+        try:
+            return nw.from_native(X, eager_only=True)
+        except nw.exceptions.DuplicateError as error:
+            raise ValueError(f"X has duplicate column names. {error}") from error
+    if hasattr(type(X), "collect"):
+        raise TypeError("X is a lazy frame: pass X.collect().")
+    matrix = X if is_sparse(X) else as_numbers("X", X)
+    if matrix.ndim != 2:
+        cure = "X.to_frame()." if is_into_series(X) else "X[:, None] for one feature, or X[None] for one row."
+        hint = f" Use {cure}" if matrix.ndim == 1 else ""
+        raise ValueError(f"X must be 2-D, rows by features, but its shape is {matrix.shape}.{hint}")
+    return _canonical(matrix) if is_sparse(matrix) else matrix
+
+
+def read_features(
+    X: Any,
+    expected: Encoding | None = None,
+    *,
+    live: Any = None,
+    settled: bool = True,
+    drop_first: bool = False,
+    intercept: bool = True,
+) -> tuple[Any, Encoding | None]:
+    """X as a matrix, which may alias it, and the encoding of a frame: the `expected` one, or else its own.
+
+    Rows that are not `live` add no level and may hold anything. Unless that is `settled`, any row may be such a row.
+    """
+    table = read_table(X)
+    if not isinstance(table, nw.DataFrame):
+        return table, None
+    encoding = expected or learn_encoding(table, live if settled else None, drop_first, intercept)
+    return encode(table, encoding, live if settled else False), encoding
+
+
+def _canonical(X: Any) -> Any:
+    """Rows in CSR, each with sorted columns that occur once. It shares the user's buffers only if they are so."""
+    from scipy import sparse
+
+    as_numbers("X", np.zeros(0, X.dtype))
+    matrix = sparse.csr_array(X)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()  # SciPy sorts and sums in place.
+        matrix.sum_duplicates()
+    return matrix
 
 
 def category_order(y: Any) -> list[Any] | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jlogreg.boundary.arrays import as_array
 from jlogreg.boundary.features import refuse_non_finite
-from jlogreg.boundary.frames import Names, check_aligned, read_features
+from jlogreg.boundary.frames import Encoding, check_aligned, read_features
 from jlogreg.boundary.labels import read_labels
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.plot._inputs import read_names, read_result
@@ -46,11 +46,12 @@ def decision_regions(
         raise TypeError(f"feature_map must be a function of X, but it is {type(feature_map).__name__}.")
     if feature_map is None and fit.coef.shape[-1] != 2:
         raise ValueError(f"fit has {fit.coef.shape[-1]} features, not 2. Fit on two, or pass feature_map=.")
-    points, classes, columns = _read_points(fit, X, y, None if feature_map else fit.feature_names)
+    points, classes, encoding = _read_points(fit, X, y, None if feature_map else fit.schema.encoding)
+    columns = None if encoding is None else encoding.names
     names = read_names(feature_names, columns or (None if feature_map else fit.feature_names), 2)
     if isinstance(held_out, tuple | list) and len(held_out) == 2 and np.ndim(held_out[0]):
         try:
-            more, more_classes, _ = _read_points(fit, held_out[0], held_out[1], columns)
+            more, more_classes, _ = _read_points(fit, held_out[0], held_out[1], encoding)
         except (TypeError, ValueError) as error:
             raise type(error)(f"In held_out: {error}") from error
         points, classes, ringed = np.vstack([points, more]), np.append(classes, more_classes), more
@@ -85,15 +86,17 @@ def decision_regions(
     return ax
 
 
-def _read_points(fit: Fit, X: Any, y: Any, expected: Names | None) -> tuple[np.ndarray, np.ndarray, Names | None]:
-    """The points, the position of each one's class in `fit.classes`, and the names of the columns."""
+def _read_points(fit: Fit, X: Any, y: Any, expected: Encoding | None) -> tuple[np.ndarray, np.ndarray, Encoding | None]:
+    """The points, the position of each one's class in `fit.classes`, and the columns of a frame."""
     check_aligned(X=X, y=y)
-    points, columns = read_features(X, expected)
+    points, encoding = read_features(X, expected)
+    if encoding is not None and not encoding.numeric:
+        raise TypeError("X has a categorical column, but the plane needs two columns of numbers.")
     if points.shape[1] != 2 or not len(points):
         raise ValueError(f"X must have 2 columns and at least one row, but its shape is {points.shape}.")
-    points = np.asarray(points, float)
-    refuse_non_finite(points, columns)
-    return points, read_labels(y, fit.classes, len(points), None, float).targets.argmax(0), columns
+    points = np.asarray(as_array("X", points), float)
+    refuse_non_finite(points, None if encoding is None else encoding.names)
+    return points, read_labels(y, fit.classes, len(points), None, float).targets.argmax(0), encoding
 
 
 def _read_rows(held_out: Any, count: int) -> np.ndarray:

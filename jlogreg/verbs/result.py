@@ -136,7 +136,7 @@ class Fit:
 
     def _scores(self, X: Any, offset: Any, call: Call) -> Any:
         check_aligned(X=X, offset=offset)
-        X, names = read_features(X, self.feature_names)
+        X, encoding = read_features(X, self.schema.encoding)
         if X.shape[1] != self.coef.shape[-1]:
             raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {self.coef.shape[-1]}.")
         if offset is None and self.schema.has_offset:
@@ -144,7 +144,7 @@ class Fit:
         shape = (*np.shape(self.C), len(X), *self.schema.class_axis)
         limits.check_size("The predictions", shape, "Predict for fewer rows or fewer fits at a time.")
         if namespace(X) is np and not finite_rows(X).all():
-            refuse_non_finite(X, names)
+            refuse_non_finite(X, encoding and encoding.names)
         xp = np if call.plain else jnp
         X, coef, intercept = (xp.asarray(part, call.dtype) for part in (X, self.coef, self.intercept))
         flat = coef.reshape(intercept.size, X.shape[1])
