@@ -28,7 +28,7 @@ def read_table(X: Any) -> Any:
         raise TypeError("X is a lazy frame: pass X.collect().")
     matrix = X if is_sparse(X) else as_numbers("X", X)
     if matrix.ndim != 2:
-        cure = "X.to_frame()." if is_into_series(X) else "X[:, None] for one feature, or X[None] for one row."
+        cure = "X.to_frame()." if hasattr(X, "to_frame") else "X[:, None] for one feature, or X[None] for one row."
         hint = f" Use {cure}" if matrix.ndim == 1 else ""
         raise ValueError(f"X must be 2-D, rows by features, but its shape is {matrix.shape}.{hint}")
     return _canonical(matrix) if is_sparse(matrix) else matrix

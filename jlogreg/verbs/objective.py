@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jlogreg.boundary.assemble import read_C, read_data, read_parameters, with_functions
-from jlogreg.boundary.functions import in_dtype
 from jlogreg.boundary.keywords import read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
+from jlogreg.boundary.tracing import in_dtype
 from jlogreg.problem.objective import Problem
 
 

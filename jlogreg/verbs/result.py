@@ -144,7 +144,7 @@ class Fit:
         shape = (*np.shape(self.C), len(X), *self.schema.class_axis)
         limits.check_size("The predictions", shape, "Predict for fewer rows or fewer fits at a time.")
         if namespace(X) is np and not finite_rows(X).all():
-            refuse_non_finite(X, encoding and encoding.names)
+            refuse_non_finite(X, None if encoding is None else encoding.names)
         xp = np if call.plain else jnp
         X, coef, intercept = (xp.asarray(part, call.dtype) for part in (X, self.coef, self.intercept))
         flat = coef.reshape(intercept.size, X.shape[1])
