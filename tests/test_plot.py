@@ -13,6 +13,7 @@ from matplotlib.text import Text
 from sklearn.model_selection import train_test_split
 
 import jlogreg as jl
+from jlogreg.boundary.encoding import Column, Encoding
 
 matplotlib.use("agg")
 
@@ -54,6 +55,8 @@ def widened(path, count):
 
 
 def renamed(result, **schema):
+    if "feature_names" in schema:
+        schema["encoding"] = Encoding(tuple(map(Column, schema.pop("feature_names"))))
     return replace(result, schema=replace(result.schema, **schema))
 
 

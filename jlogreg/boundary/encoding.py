@@ -81,7 +81,10 @@ def encode(frame: nw.DataFrame[Any], encoding: Encoding, live: Any = None) -> np
     for column in encoding.columns:
         series = frame.get_column(column.name)  # type: ignore[arg-type]
         if column.levels is None:
-            matrix[:, start] = as_numbers(f"Column {column.name!r} of X", series)
+            values = series.to_numpy()
+            matrix[:, start] = (
+                values if values.dtype.kind in "biuf" else as_numbers(f"Column {column.name!r} of X", series)
+            )
             start += 1
         else:
             block = matrix[:, start : start + len(column.levels) - column.dropped]
@@ -93,11 +96,11 @@ def encode(frame: nw.DataFrame[Any], encoding: Encoding, live: Any = None) -> np
     return matrix
 
 
-def factorise(series: nw.Series[Any]) -> tuple[list[Any], np.ndarray]:
+def _factorise(series: nw.Series[Any]) -> tuple[list[Any], np.ndarray]:
     """The distinct values, in a categorical's own order, and each row's place among them: -1 if it is missing."""
     native = series.to_native()
     if hasattr(getattr(native, "cat", None), "codes"):
-        return [plain_level(level) for level in native.cat.categories], np.asarray(native.cat.codes)
+        return [_plain_level(level) for level in native.cat.categories], np.asarray(native.cat.codes)
     known = ~series.is_null().to_numpy()
     values = (series if known.all() else series.drop_nulls()).to_numpy().tolist()
     try:
@@ -107,10 +110,10 @@ def factorise(series: nw.Series[Any]) -> tuple[list[Any], np.ndarray]:
     place = {value: code for code, value in enumerate(distinct)}
     codes = np.full(len(series), _MISSING)
     codes[known] = np.fromiter(map(place.__getitem__, values), int, len(values))
-    return [plain_level(value) for value in distinct], codes
+    return [_plain_level(value) for value in distinct], codes
 
 
-def plain_level(level: Any) -> Any:
+def _plain_level(level: Any) -> Any:
     """A Python number or string. Others, such as the intervals of `pandas.cut`, go by their text."""
     level = level.item() if isinstance(level, np.number | np.bool_) else level
     return level if type(level) in (bool, int, float) else str(level)
@@ -128,7 +131,7 @@ def _learn_levels(series: nw.Series[Any], live: np.ndarray | None) -> tuple[Any,
         raise TypeError(f"Column {name!r} of X has dtype {dtype}. Drop it, or convert it to {cure}.")
     if dtype in (nw.Object, nw.Unknown) and not any(isinstance(value, str) for value in series.to_numpy().tolist()):
         return None
-    values, codes = factorise(series)
+    values, codes = _factorise(series)
     counted = codes if live is None else codes[live]
     counts = np.bincount(counted[counted >= 0], minlength=len(values))
     levels = [value for value, count in zip(values, counts, strict=True) if count and not _is_blank(value)]
@@ -146,7 +149,7 @@ def _check_text(name: Hashable, levels: list[Any], rows: int) -> None:
         words = [level for level in levels if isinstance(level, str) and not _NUMBER.fullmatch(level)]
         among = f", among them {words[:3]}" if words else ""
         raise TypeError(
-            f"Column {name!r} of X holds numbers or dates stored as text, such as {numbers[0]!r}{among}. "
+            f"Column {name!r} of X holds numbers stored as text, such as {numbers[0]!r}{among}. "
             f"Convert it to numbers. {otherwise}"
         )
     if len(levels) > max(20, rows / 2):
@@ -168,7 +171,7 @@ def _is_blank(value: Any) -> bool:
 
 
 def _level_codes(series: nw.Series[Any], levels: tuple[Any, ...], live: Any) -> np.ndarray:
-    values, codes = factorise(series)
+    values, codes = _factorise(series)
     place = {level: code for code, level in enumerate(levels)}
     places = [place.get(value, _MISSING if _is_blank(value) or value != value else _UNSEEN) for value in values]
     found = np.array([*places, _MISSING])[codes]

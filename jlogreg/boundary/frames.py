@@ -17,8 +17,11 @@ def is_sparse(X: Any) -> bool:
     return hasattr(type(X), "tocsr")
 
 
-def read_table(X: Any) -> Any:
-    """X as something with a 2-D `shape`: an array, a canonical CSR array, or a frame that is yet to be encoded."""
+def read_table(X: Any, canonical: bool = True) -> Any:
+    """X as something with a 2-D `shape`: an array, a CSR array, or a frame that is yet to be encoded.
+
+    In a `canonical` CSR array, each row's columns are sorted and occur once. A mere product does not need that.
+    """
     if type(X) is not np.ndarray and is_into_dataframe(X):
         try:
             return nw.from_native(X, eager_only=True)
@@ -31,7 +34,7 @@ def read_table(X: Any) -> Any:
         cure = "X.to_frame()." if hasattr(X, "to_frame") else "X[:, None] for one feature, or X[None] for one row."
         hint = f" Use {cure}" if matrix.ndim == 1 else ""
         raise ValueError(f"X must be 2-D, rows by features, but its shape is {matrix.shape}.{hint}")
-    return _canonical(matrix) if is_sparse(matrix) else matrix
+    return _as_csr(matrix, canonical) if is_sparse(matrix) else matrix
 
 
 def read_features(
@@ -42,25 +45,26 @@ def read_features(
     settled: bool = True,
     drop_first: bool = False,
     intercept: bool = True,
+    canonical: bool = True,
 ) -> tuple[Any, Encoding | None]:
     """X as a matrix, which may alias it, and the encoding of a frame: the `expected` one, or else its own.
 
     Rows that are not `live` add no level and may hold anything. Unless that is `settled`, any row may be such a row.
     """
-    table = read_table(X)
+    table = read_table(X, canonical)
     if not isinstance(table, nw.DataFrame):
         return table, None
     encoding = expected or learn_encoding(table, live if settled else None, drop_first, intercept)
     return encode(table, encoding, live if settled else False), encoding
 
 
-def _canonical(X: Any) -> Any:
-    """Rows in CSR, each with sorted columns that occur once. It shares the user's buffers only if they are so."""
+def _as_csr(X: Any, canonical: bool) -> Any:
+    """It may share the user's buffers, which are never written to."""
     from scipy import sparse
 
     as_numbers("X", np.zeros(0, X.dtype))
-    matrix = sparse.csr_array(X)
-    if not matrix.has_canonical_format:
+    matrix = X if type(X) is sparse.csr_array and not canonical else sparse.csr_array(X)
+    if canonical and not matrix.has_canonical_format:
         matrix = matrix.copy()  # SciPy sorts and sums in place.
         matrix.sum_duplicates()
     return matrix

@@ -35,6 +35,10 @@ class Labels(NamedTuple):
 def read_labels(y: Any, classes: Any, rows: int, live: np.ndarray | None, dtype: Any) -> Labels:
     """`live` marks the rows that are known to count; the labels of the others are never read."""
     order, y = category_order(y), as_array("y", y)
+    if order is not None and not all(isinstance(level, str | numbers.Real | np.bool_) for level in order):
+        # Such as the intervals of `pandas.cut`, which go by their text.
+        texts = {level: str(level) for level in order}
+        order, y = list(texts.values()), np.array([texts.get(label) for label in y.tolist()], object)
     named = None if classes is None else _read_classes(classes)
     if y.ndim == 2 and y.shape[1] > 1 and len(y) == rows:
         return _from_probabilities(as_numbers("y", y), named, live, dtype)

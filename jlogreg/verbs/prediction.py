@@ -1,0 +1,213 @@
+"""From a model's numbers to scores, probabilities and labels.
+
+A plain call with the logit link stays in NumPy, so it compiles nothing and costs microseconds.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jlogreg._terms import full_precision
+from jlogreg.boundary import limits
+from jlogreg.boundary.arrays import Rules, as_numbers, namespace
+from jlogreg.boundary.assemble import Schema
+from jlogreg.boundary.features import finite_rows, refuse_non_finite
+from jlogreg.boundary.frames import Names, check_aligned, is_sparse, read_features
+from jlogreg.boundary.precision import Call
+from jlogreg.boundary.rows import read_offset
+from jlogreg.links import Link
+
+_CACHE_ENTRIES = 2**15
+
+
+class Predictor(NamedTuple):
+    """The parts of a fit that predict, during one call. In all that it returns, rows are the last axis."""
+
+    coef: Any
+    intercept: Any
+    link: Link
+    schema: Schema
+    call: Call
+
+    @property
+    def lanes(self) -> tuple[int, ...]:
+        return self.coef.shape[: -1 - len(self.schema.class_axis)]
+
+    @property
+    def is_logit(self) -> bool:
+        return self.link.builtin and self.link.name == "logit"
+
+    def scores(self, X: Any, offset: Any) -> Any:
+        """`(n,)` or `(K, n)` in each lane. An ordinal model's intercepts are thresholds, and are left out."""
+        check_aligned(X=X, offset=offset)
+        X, encoding = read_features(X, self.schema.encoding, canonical=False)
+        rows, features = X.shape
+        if features != self.coef.shape[-1]:
+            encoded = self.schema.encoding is not None and not self.schema.encoding.numeric
+            hint = " They include a column for each level: pass a frame like the one it was fitted on." * encoded
+            raise ValueError(f"X has {features} columns, but the model was fitted on {self.coef.shape[-1]}.{hint}")
+        if offset is None and self.schema.has_offset:
+            raise ValueError("The model was fitted with an offset, so predictions need offset= too (zeros for none).")
+        self._check_size(rows, self.schema.class_axis)
+        xp, leading = np if self.call.plain else jnp, self.coef.shape[:-1]
+        coef = xp.asarray(self.coef, self.call.dtype).reshape(math.prod(leading), features)
+        names = None if encoding is None else encoding.names
+        scores = (_known_product if self.call.plain else _traced_product)(coef, X, names).reshape(*leading, rows)
+        if self.schema.multiclass != "ordinal":
+            scores += xp.asarray(self.intercept, self.call.dtype)[..., None]
+        if offset is not None:
+            per_class = read_offset(offset, rows, math.prod(self.schema.class_axis), None, Rules())
+            scores += per_class.reshape(*self.schema.class_axis, rows)
+        return scores
+
+    def probabilities(self, scores: Any) -> Any:
+        """`(K, n)` in each lane. It may overwrite `scores`."""
+        multiclass, rows = self.schema.multiclass, scores.shape[-1]
+        self._check_size(rows, (len(self.schema.classes.values),))
+        thresholds = namespace(self.intercept).asarray(self.intercept, self.call.dtype)
+        if not self.call.plain:
+            return _probabilities(self.link, scores, thresholds, multiclass, len(self.lanes))
+        if self.is_logit:
+            return _logit_probabilities(scores, thresholds, multiclass)
+        # Padding lets calls of any length share a few compiled programs.
+        step = max(64, 2 ** (rows.bit_length() - 2))
+        padded = np.zeros((*scores.shape[:-1], -(-rows // step) * step))
+        padded[..., :rows] = scores
+        return np.asarray(_probabilities(self.link, padded, thresholds, multiclass, len(self.lanes)))[..., :rows].copy()
+
+    def choices(self, scores: Any, threshold: Any) -> tuple[Any, Any]:
+        """Each row's position in the classes, and where there is none because something is NaN."""
+        multiclass, xp = self.schema.multiclass, np if self.call.plain else jnp
+        if threshold is not None:
+            margin = self.probabilities(scores)[..., 1, :] - _read_threshold(threshold, self.schema)
+        elif multiclass == "binary" and self.is_logit:
+            margin = scores
+        else:
+            # Scores order the classes even where probabilities round to a tie.
+            ranks = scores if self.schema.class_axis and self.link.builtin else self.probabilities(scores)
+            top = ranks.max(-2, keepdims=True)
+            return (ranks == top).argmax(-2), xp.isnan(top[..., 0, :])
+        return (margin > 0).astype(np.int8), xp.isnan(margin)
+
+    def _check_size(self, rows: int, classes: tuple[int, ...]) -> None:
+        shape = (*self.lanes, rows, *classes)
+        limits.check_size("The predictions", shape, "Predict for fewer rows or fewer fits at a time.")
+
+
+def traced_labels(classes: np.ndarray, positions: Any, undefined: Any) -> Any:
+    """Where nothing can be raised, an undefined label is NaN or the most extreme integer."""
+    if classes.dtype.kind in "US":
+        raise TypeError("predict cannot return text under a transformation: use predict_proba(X).argmax(-1).")
+    labels = jnp.asarray(classes)[positions]
+    if classes.dtype.kind == "b":
+        return labels
+    if classes.dtype.kind == "f":
+        return jnp.where(undefined, jnp.nan, labels)
+    integers = np.iinfo(labels.dtype)
+    return jnp.where(undefined, integers.min or integers.max, labels)
+
+
+def _read_threshold(threshold: Any, schema: Schema) -> Any:
+    if schema.multiclass != "binary":
+        raise ValueError(f"threshold needs two classes, but the model has {len(schema.classes.values)}.")
+    value = as_numbers("threshold", threshold)
+    usable = (value >= 0) & (value <= 1)
+    if value.ndim or (namespace(value) is np and not usable):
+        raise ValueError(f"threshold must be one probability within [0, 1], but it is {threshold!r}.")
+    return namespace(value).where(usable, value, np.nan)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _known_product(coef: np.ndarray, X: Any, names: Names | None) -> np.ndarray:
+    if is_sparse(X):
+        scores = np.ascontiguousarray((X @ coef.T).T)
+    elif X.dtype == coef.dtype:
+        scores = coef @ X.T
+    else:  # Converting a part at a time keeps it in the cache.
+        scores, step = np.empty((len(coef), len(X))), max(64, _CACHE_ENTRIES // max(X.shape[1], 1))
+        for start in range(0, len(X), step):
+            scores[:, start : start + step] = coef @ X[start : start + step].astype(coef.dtype).T
+    # NaN and inf reach a score through any weight but 0, which BLAS may skip. That usually spares a pass over X.
+    if not (len(coef) and (is_sparse(X) or coef[0].all()) and np.isfinite(scores[0].sum())):
+        _check_finite(X, names)
+    return scores
+
+
+def _traced_product(coef: jax.Array, X: Any, names: Names | None) -> jax.Array:
+    if namespace(X) is np:
+        _check_finite(X, names)
+    if not is_sparse(X):
+        return jnp.einsum("mp,np->mn", coef, jnp.asarray(X, coef.dtype), precision=full_precision())
+    entries = X.tocoo()
+    values = jnp.asarray(entries.data, coef.dtype)
+    return jax.lax.map(
+        lambda lane: jax.ops.segment_sum(lane[entries.col] * values, entries.row, X.shape[0], indices_are_sorted=True),
+        coef,
+    )
+
+
+def _check_finite(X: Any, names: Names | None) -> None:
+    if not is_sparse(X):
+        if not finite_rows(X).all():
+            refuse_non_finite(X, names)
+    elif not np.isfinite(X.data).all():
+        entries, first = X.tocoo(), np.isfinite(X.data).argmin()
+        raise ValueError(
+            f"X must be finite, but it has NaN or inf at row {entries.row[first]}, column {entries.col[first]}."
+        )
+
+
+@np.errstate(all="ignore")
+def _logit_probabilities(scores: np.ndarray, thresholds: np.ndarray, multiclass: str) -> np.ndarray:
+    if multiclass == "binary":
+        odds = np.empty((*scores.shape[:-1], 2, scores.shape[-1]))
+        np.reciprocal(np.exp(scores, out=odds[..., 0, :]), out=odds[..., 1, :])
+        odds += 1
+        return np.reciprocal(odds, out=odds)
+    if multiclass == "ordinal":
+        beyond = scores[..., None, :] - thresholds[..., None]
+        shares = np.ones((*beyond.shape[:-2], beyond.shape[-2] + 1, beyond.shape[-1]))
+        shares[..., 1:, :] = _falling_sigmoid(-beyond)
+        shares[..., :-1, :] *= _falling_sigmoid(beyond)
+        shares[..., 1:-1, :] *= -np.expm1(-np.diff(thresholds))[..., None]  # See `_between`.
+        return shares
+    top = scores.max(-2, keepdims=True)
+    if multiclass == "ovr":
+        # Far enough down the sigmoid is exp(z), so a shift there keeps the ratios and avoids 0 / 0.
+        shares = _falling_sigmoid(np.subtract(np.minimum(top + 50, 0), scores, out=scores))
+    else:
+        shares = np.exp(np.subtract(scores, top, out=scores), out=scores)
+    shares /= shares.sum(-2, keepdims=True)
+    return shares
+
+
+def _falling_sigmoid(z: np.ndarray) -> np.ndarray:
+    """`1 / (1 + exp(z))` in place, which is accurate in both tails."""
+    np.exp(z, out=z)
+    z += 1
+    return np.reciprocal(z, out=z)
+
+
+@jax.jit(static_argnums=(3, 4))
+def _probabilities(link: Link, scores: jax.Array, thresholds: jax.Array, multiclass: str, lanes: int) -> jax.Array:
+    if lanes:
+        return jax.vmap(lambda *lane: _probabilities(*lane, multiclass, lanes - 1))(link, scores, thresholds)
+    if multiclass == "softmax" and link.name == "logit":
+        return jax.nn.softmax(scores, axis=0)
+    arguments = thresholds[:, None] - scores if multiclass == "ordinal" else scores
+    log_p, log_q = jnp.vectorize(lambda z: link.log_pair(z))(arguments)
+    if multiclass == "binary":
+        return jnp.exp(jnp.stack([log_q, log_p]))
+    floor = jnp.finfo(log_p.dtype).min / 4
+    if multiclass == "ordinal":
+        return _between(jnp.maximum(log_p, floor), jnp.maximum(log_q, floor))
+    return jax.nn.softmax(jnp.maximum(log_p, floor), axis=0)
+
+
+def _between(log_p: jax.Array, log_q: jax.Array) -> jax.Array:
+    """Steps of the cumulative probabilities, as `p[k] q[k-1] (1 - odds[k-1] / odds[k])`: neither tail cancels."""
+    inner = jnp.exp(log_p[1:] + log_q[:-1]) * -jnp.expm1(-jnp.diff(log_p - log_q, axis=0))
+    return jnp.concatenate([jnp.exp(log_p[:1]), inner, jnp.exp(log_q[-1:])])
