@@ -1,6 +1,7 @@
 """Logistic regression and its relatives in JAX: any loss you can write, fast, and never silently wrong."""
 
 from jlogreg import datasets, links, losses, penalties, plot, solvers
+from jlogreg.files import load, save
 from jlogreg.solvers.status import Status
 from jlogreg.verbs.fitting import fit, path, trace
 from jlogreg.verbs.grid import grid
@@ -17,11 +18,13 @@ __all__ = [
     "fit",
     "grid",
     "links",
+    "load",
     "losses",
     "objective",
     "path",
     "penalties",
     "plot",
+    "save",
     "solvers",
     "trace",
 ]

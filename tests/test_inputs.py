@@ -118,6 +118,7 @@ def spoiled(array, value):
         ({"y": spoiled(y, np.nan)}, "missing.*row 5"),
         ({"y": spoiled(WORDS, None)}, "missing.*row 5"),
         ({"y": spoiled(WORDS, np.nan).tolist()}, "missing.*row 5"),
+        ({"y": spoiled(WORDS, "yes ")}, "both 'yes' and 'yes '"),
         ({"y": spoiled(WORDS, 1)}, "mixes text and numbers"),
         ({"y": np.ones(200)}, "only one class"),
         ({"y": X[:, 0]}, "continuous"),

@@ -26,6 +26,10 @@ class Column(NamedTuple):
     dropped: int = 0  # 1 if the first level is the reference, which has no column.
 
     @property
+    def width(self) -> int:
+        return 1 if self.levels is None else max(len(self.levels) - self.dropped, 0)
+
+    @property
     def names(self) -> Names:
         if self.levels is None:
             return (self.name,)
@@ -85,15 +89,23 @@ def encode(frame: nw.DataFrame[Any], encoding: Encoding, live: Any = None) -> np
             matrix[:, start] = (
                 values if values.dtype.kind in "biuf" else as_numbers(f"Column {column.name!r} of X", series)
             )
-            start += 1
         else:
-            block = matrix[:, start : start + len(column.levels) - column.dropped]
+            block = matrix[:, start : start + column.width]
             codes = _level_codes(series, column.levels, live)
             rows = np.flatnonzero(codes >= column.dropped)
             block[rows, codes[rows] - column.dropped] = 1
             block[codes < 0] = np.nan
-            start += block.shape[1]
+        start += column.width
     return matrix
+
+
+def check_spellings(subject: str, values: list[Any], otherwise: str) -> None:
+    """Texts that differ only in their spaces are nearly always one value, typed twice."""
+    spellings: dict[str, Any] = {}
+    for value in values:
+        twin = spellings.setdefault(" ".join(str(value).split()), value)
+        if twin != value:
+            raise ValueError(f"{subject} has both {twin!r} and {value!r}. Spell each one way. {otherwise}")
 
 
 def _factorise(series: nw.Series[Any]) -> tuple[list[Any], np.ndarray]:
@@ -157,13 +169,7 @@ def _check_text(name: Hashable, levels: list[Any], rows: int) -> None:
             f"Column {name!r} of X has {len(levels):,} different texts in {rows:,} rows, such as {levels[0]!r}. "
             f"Is it an id, a date or a number stored as text? Drop or convert it. {otherwise}"
         )
-    spellings: dict[str, Any] = {}
-    for level in levels:
-        twin = spellings.setdefault(" ".join(str(level).split()), level)
-        if twin != level:
-            raise ValueError(
-                f"Column {name!r} of X has both {twin!r} and {level!r}. Spell each level one way. {otherwise}"
-            )
+    check_spellings(f"Column {name!r} of X", levels, otherwise)
 
 
 def _is_blank(value: Any) -> bool:

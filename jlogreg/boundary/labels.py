@@ -9,6 +9,7 @@ import numpy as np
 
 from jlogreg.boundary import limits
 from jlogreg.boundary.arrays import as_array, as_numbers, as_vector, first_row, namespace
+from jlogreg.boundary.encoding import check_spellings
 from jlogreg.boundary.frames import category_order
 
 
@@ -61,6 +62,8 @@ def read_labels(y: Any, classes: Any, rows: int, live: np.ndarray | None, dtype:
             )
         return _from_positive_share(y.astype(dtype), named)
     seen, index = _distinct(y)
+    if named is None and order is None and y.dtype.kind == "U":
+        check_spellings("y", seen.tolist(), "If they are different classes, list them in classes=.")
     if named is None and order is not None:
         present = set(seen.tolist())
         named = _plain_labels("y", np.array([level for level in order if level in present], object))
