@@ -1,25 +1,35 @@
 """Logistic regression and its relatives in JAX: any loss you can write, fast, and never silently wrong."""
 
-from jlogreg import datasets, links, losses, penalties, plot, solvers
+from jlogreg import datasets, links, losses, metrics, penalties, plot, solvers
 from jlogreg.files import load, save
 from jlogreg.solvers.status import Status
 from jlogreg.verbs.fitting import fit, path, trace
 from jlogreg.verbs.grid import grid
 from jlogreg.verbs.objective import objective
 from jlogreg.verbs.report import ConvergenceError, ConvergenceWarning
+from jlogreg.verbs.resampled import Bootstrap
+from jlogreg.verbs.resampling import bootstrap
 from jlogreg.verbs.result import Fit
+from jlogreg.verbs.selection import cross_validate
+from jlogreg.verbs.validation import CrossValidation, GridEdgeWarning
 
 __all__ = [
+    "Bootstrap",
     "ConvergenceError",
     "ConvergenceWarning",
+    "CrossValidation",
     "Fit",
+    "GridEdgeWarning",
     "Status",
+    "bootstrap",
+    "cross_validate",
     "datasets",
     "fit",
     "grid",
     "links",
     "load",
     "losses",
+    "metrics",
     "objective",
     "path",
     "penalties",

@@ -14,11 +14,15 @@ from jlogreg.boundary.link import probe, read_link, same_probes
 from jlogreg.boundary.precision import call_in
 from jlogreg.links import Link
 from jlogreg.solvers.status import Status
+from jlogreg.verbs.resampled import Bootstrap
 from jlogreg.verbs.result import Fit
+from jlogreg.verbs.validation import CrossValidation
 
 # These names, and the fields of the types, are the format: changing one needs a new version.
 RESULTS: dict[str, type] = {
     "Fit": Fit,
+    "CrossValidation": CrossValidation,
+    "Bootstrap": Bootstrap,
 }
 _TYPES: dict[str, type] = RESULTS | {"Schema": Schema, "Encoding": Encoding, "Column": Column}
 _TAGS = {kind: tag for tag, kind in _TYPES.items()}

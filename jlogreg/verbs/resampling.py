@@ -1,0 +1,94 @@
+"""`bootstrap`."""
+
+import numbers
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from jlogreg.boundary.assemble import read_C, read_task
+from jlogreg.boundary.frames import check_aligned
+from jlogreg.boundary.keywords import check_count, read_keywords, takes_model
+from jlogreg.boundary.precision import call_in
+from jlogreg.boundary.resamples import Scheme, read_scheme
+from jlogreg.boundary.units import check_resampling, read_key, read_units
+from jlogreg.verbs import programs
+from jlogreg.verbs.fitting import _check_size, _method, _reported, _result
+from jlogreg.verbs.grid import grid_of
+from jlogreg.verbs.programs import Estimate
+from jlogreg.verbs.progress import chunks
+from jlogreg.verbs.refits import Refits
+from jlogreg.verbs.report import ConvergenceWarning
+from jlogreg.verbs.resampled import Bootstrap
+
+_BLOCK = 16  # The lanes that a solver takes together.
+_MOST_LANES = 128
+_CHUNK_ENTRIES = 2**28  # Of the design, times the lanes: about a second's work.
+
+
+@takes_model
+def bootstrap(
+    X: Any,
+    y: Any,
+    *,
+    key: Any,
+    n_resamples: int = 1000,
+    C: Any = 1.0,
+    Cs: Any = None,
+    subsample: Any = None,
+    clusters: Any = None,
+    **model: Any,
+) -> Bootstrap:
+    """Fit again on resamples of the rows, or of whole `clusters`, drawn with replacement.
+
+    `key` is a whole number or a JAX key. `Cs`, a count or an array, fits a path on each resample instead of one `C`.
+    `subsample=0.5` draws that fraction without replacement, and scales its weights up to the data's total.
+
+    >>> from jlogreg.datasets import iris
+    >>> found = bootstrap(iris().X[50:], iris().y[50:], key=0, n_resamples=100)
+    >>> found.coef.shape, found.interval().shape, found.n_failed
+    ((100, 4), (4, 2), 0)
+    """
+    keywords, random, total = read_keywords(model), read_key(key), check_count("n_resamples", n_resamples, 1)
+    check_aligned(X=X, y=y, clusters=clusters)
+    with call_in(keywords.dtype) as call:
+        check_resampling("bootstrap", keywords, call)
+        if np.ndim(C):
+            raise ValueError("C must be one number. For a path on each resample, pass Cs=.")
+        C, counted = read_C("C", C, 0, call.dtype), isinstance(Cs, numbers.Integral)
+        if Cs is not None:
+            if C != 1:
+                raise ValueError("C and Cs are both given: pass C for one fit on each resample, or Cs for a path.")
+            Cs = check_count("Cs", Cs, 1) if counted else read_C("Cs", Cs, 1, call.dtype)
+        task = read_task(X, y, keywords, call)
+        units = read_units(task, len(y), keywords)
+        scheme = read_scheme(subsample, clusters, units, random)
+        _check_size(total * (1 if Cs is None else Cs if counted else len(Cs)), task, "Use fewer resamples or Cs.")
+
+        C = C if Cs is None else grid_of(task, Cs, call) if counted else Cs
+        method = _method(keywords, task, call)
+        task = task._replace(problem=jax.device_put(task.problem))
+        refits = Refits(task, method, units)
+        whole = refits.path(np.ones(len(y)), C) if C.ndim else programs.fit(task.problem, method, C, None, refits.ovr)
+        fit = _reported(_result(whole, C, task, call), task, call)
+        fits = _result(_resampled(refits, scheme, total, C, keywords.progress), C, task, call)
+    found = Bootstrap(fits, fit, scheme.unit, scheme.size, scheme.subsample, not getattr(task.problem, "smooth", True))
+    if found.n_failed:
+        warnings.warn(found.failures, ConvergenceWarning, stacklevel=2)
+    return found
+
+
+def _resampled(refits: Refits, scheme: Scheme, total: int, C: np.ndarray, show: bool) -> Estimate:
+    if C.ndim:
+        paths = [refits.path(scheme.draw(), C) for _ in chunks(total, 1, "Resamples", show)]
+        return jax.tree.map(lambda *parts: np.stack(parts), *paths)
+    problem = refits.task.problem
+    size = int(np.clip(_CHUNK_ENTRIES // (problem.targets.size * problem.design.shape[1]), 1, _MOST_LANES))
+    # A size that does not depend on the number of resamples lets a trial run compile for the real one.
+    size -= size % _BLOCK if size > _BLOCK else 0
+    found = []
+    for piece in chunks(total, size, "Resamples", show):
+        shares = np.stack([scheme.draw() for _ in piece])
+        found.append(refits.fits(shares.take(np.arange(size), axis=0, mode="clip"), C))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *found)

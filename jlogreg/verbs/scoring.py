@@ -1,0 +1,121 @@
+"""The `metric` of a cross-validation, and its value for a path on some of the rows."""
+
+import reprlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlogreg import metrics
+from jlogreg.boundary.assemble import Task
+from jlogreg.boundary.features import padded_length
+from jlogreg.boundary.units import Units
+from jlogreg.metrics.formulas import BY_ROW, Reading, measure
+from jlogreg.problem.objective import Parameters, Problem
+
+_NAMES = ("loss", *metrics.Metrics._fields)
+_BLOCK_ENTRIES = 2**22
+
+
+class Metric(NamedTuple):
+    name: str
+    function: Callable[..., Any] | None = None  # The user's own.
+
+    @property
+    def maximised(self) -> bool:
+        return self == Metric("auc")
+
+
+def read_metric(metric: Any) -> Metric:
+    if metric is None:
+        return Metric("loss")
+    for name in _NAMES:
+        if metric is getattr(metrics, name, None) or (isinstance(metric, str) and metric == name):
+            return Metric(name)
+    if not callable(metric):
+        error = ValueError if isinstance(metric, str) else TypeError
+        raise error(f"metric must be one of {_NAMES} or a function (z, y, weights), but it is {reprlib.repr(metric)}.")
+    if getattr(metric, "func", None) is metrics.auc:
+        raise ValueError("metric wraps jl.metrics.auc, but a function is minimised. Pass metric='auc'.")
+    name = getattr(metric, "__name__", "<lambda>")
+    return Metric("metric" if name == "<lambda>" else name, metric)
+
+
+class Scorer(NamedTuple):
+    """Scores are `(Cs, rows)` or `(Cs, rows, m)` here, as `decision_function` gives them."""
+
+    task: Task
+    units: Units
+    metric: Metric
+
+    def blocks(self, count: int) -> Iterator[np.ndarray]:
+        """Positions among `count` Cs, in equal blocks whose scores fit in memory. The last may repeat its end."""
+        blocks = -(-count // max(1, _BLOCK_ENTRIES // self.task.problem.targets.size))
+        return iter(np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1))
+
+    def scores(self, parameters: Parameters, rows: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
+        """The scores and losses of some rows. Calls with the same `room` for them share a compiled program."""
+        index = rows.take(np.arange(padded_length(room)), mode="clip")
+        found = _scores(self.task.problem, parameters, index, self.task.schema.multiclass == "ovr")
+        z, losses = (np.asarray(part)[:, : len(rows)] for part in found)
+        return z, losses
+
+    def value(self, z: np.ndarray, losses: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The metric at each C."""
+        if self.metric.function is not None:
+            y = self._user_targets(rows)
+            return np.array([self._called(self.metric.function, np.array(one), y.copy(), weights.copy()) for one in z])
+        if self.metric.name == "loss":
+            return (losses * weights).sum(-1) / weights.sum()
+        return measure(self.metric.name, self._reading, z, self.units.targets[:, rows].T, weights)
+
+    def by_row(self, z: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The metric of each row alone, `(Cs, rows)`."""
+        if self.metric.function is not None:
+            each = jax.vmap(jax.vmap(self.metric.function, (0, 0, None)), (0, None, None))
+            return self._called(each, z[:, :, None], self._user_targets(rows)[:, None], np.ones(1), shape=z.shape[:2])
+        if self.metric.name == "loss":
+            return np.asarray(_losses_of(self.task.problem, z, rows, self.task.schema.multiclass == "ovr"))
+        return BY_ROW[self.metric.name](self._reading.log_probabilities(z), self.units.targets[:, rows].T)
+
+    @property
+    def _reading(self) -> Reading:
+        return Reading(self.task.link, self.task.schema.multiclass)
+
+    def _user_targets(self, rows: np.ndarray) -> np.ndarray:
+        targets = self.units.targets[:, rows]
+        return targets[1] if len(targets) == 2 else targets.T
+
+    def _called(self, function: Callable[..., Any], *arguments: Any, shape: tuple[int, ...] = ()) -> np.ndarray:
+        try:
+            value = np.asarray(function(*arguments))
+        except TypeError as error:
+            form = " in jax.numpy, to be mapped over single rows" if shape else ""
+            raise TypeError(f"metric failed. It must be a function (z, y, weights) -> scalar{form}: {error}") from error
+        if value.shape != shape or value.dtype.kind not in "biuf":
+            found = f"{value.dtype} of shape {value.shape[len(shape) :]}"
+            raise ValueError(f"metric must return one real number, but it returns {found}.")
+        return value.astype(float)
+
+
+@jax.jit(static_argnums=3)
+def _scores(problem: Problem, parameters: Parameters, rows: Array, ovr: bool) -> tuple[Array, Array]:
+    scores = jax.vmap(lambda *one: problem.scores(problem.from_user(one))[:, rows])(*parameters)
+    z = scores[:, 0] if scores.shape[1] == 1 else scores.swapaxes(1, 2)
+    return z, _losses_of(problem, z, rows, ovr)
+
+
+@jax.jit(static_argnums=3)
+def _losses_of(problem: Problem, z: Array, rows: Array, ovr: bool) -> Array:
+    row_data = jax.tree.map(lambda leaf: leaf[rows], problem.row_data)
+    some = replace(problem, targets=problem.targets[:, rows], row_data=row_data)
+
+    def of(z: Array) -> Array:
+        scores = jnp.atleast_2d(z.T)
+        return some.by_class(lambda lane, own: lane.losses(own[None]), scores).sum(0) if ovr else some.losses(scores)
+
+    return jax.vmap(of)(z.astype(problem.dtype))
