@@ -45,6 +45,13 @@ def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
     return Partial(function) if jax.tree_util.all_leaves([function]) else function
 
 
+def per_weight(name: str, values: Any, coef: Any) -> Any:
+    """Check that `values` is one number, one per feature, or one per weight."""
+    if np.shape(values) not in ((), coef.shape[-1:], coef.shape):
+        raise ValueError(f"{name} has shape {np.shape(values)}, but there are {coef.shape[-1]} features.")
+    return values
+
+
 def parameter(name: str, value: Any, low: float = -np.inf, high: float = np.inf) -> Any:
     """Check a parameter that is known now. A traced one outside its range becomes NaN."""
     if isinstance(value, jax.core.Tracer):

@@ -1,6 +1,7 @@
 """Losses of one row, `(z, y) -> scalar`.
 
-With two classes `z` is a score and `y` lies in [0, 1]. With K classes both have length K. Below, `p` holds
+With two classes `z` is a score and `y` lies in [0, 1]. With K classes both have length K, but for
+an ordinal model, where `z` has a score for each of the K - 1 thresholds. Below, `p` holds
 the probabilities of the classes, and sums run over the classes. No derivative is written by hand.
 """
 
@@ -183,9 +184,23 @@ def _of_classes(link: Link, formula: RowLoss, z: Array, y: Array, *_: Any) -> Ar
         if link.saturates:  # A class that did not occur may have probability 0, but 0 * inf is NaN.
             logs = [jnp.where((t == 0) & jnp.isinf(log), -1e30, log) for log, t in zip(logs, targets, strict=True)]
         return formula(logs, targets)
+    if z.shape != y.shape:
+        return formula([_between_thresholds(link, z, y)], [y])
     if link.name != "logit":
         raise ValueError(f"The {link.name} link has no softmax form. Pass multiclass='ovr', or use the logit link.")
     return formula([links.log_softmax(z)], [y])
+
+
+def _between_thresholds(link: Link, z: Array, y: Array) -> Array:
+    """An ordinal model's `log p`, from `P(y <= k) = link(z[k])`. Scores that do not ascend give NaN."""
+    below, above = jax.vmap(link.log_pair)(z)
+    # Subtract in the tail that holds the precision.
+    low = below[:-1] < above[1:]
+    larger, smaller = jnp.where(low, below[1:], above[:-1]), jnp.where(low, below[:-1], above[1:])
+    lost = jnp.isinf(smaller)
+    share = jnp.log(-jnp.expm1(jnp.where(lost, -1, smaller) - jnp.where(lost, 0, larger)))
+    logs = jnp.concatenate([below[:1], larger + jnp.where(lost, 0, share), above[-1:]])
+    return jnp.where((y == 0) & jnp.isinf(logs), -1e30, logs)
 
 
 def _per_class(name: str, values: Array, like: Classes) -> Classes:

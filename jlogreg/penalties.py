@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +11,17 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from jlogreg._terms import as_pytree, full_precision, parameter, static
+from jlogreg._kinks import Custom, Kinks
+from jlogreg._terms import Term, as_pytree, full_precision, parameter, per_weight, static
 
-__all__ = ["Penalty", "l2", "quadratic", "ridge"]
+__all__ = ["Penalty", "elastic_net", "group_lasso", "l1", "l2", "mcp", "proximal", "quadratic", "ridge", "scad"]
 
 Smooth = Callable[[Array], Array]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Penalty:
+class Penalty(Term):
     """A penalty, and what solvers may assume of it. Penalties add and scale, with plain functions too.
 
     >>> float((l2 + 0.5 * l2)(jnp.array([2.0])))
@@ -31,36 +33,34 @@ class Penalty:
     separable: bool = static(False)  # Its Hessian is diagonal.
     centred: bool = static(False)  # Of all shifts of a feature's weights across classes, mean 0 costs least.
     builtin: bool = static(False)
-
-    __array_ufunc__ = None  # Makes `np.float64(2) * penalty` call `__rmul__`.
+    kinks: Kinks | None = None  # The nonsmooth part. `separable` and `centred` describe the smooth one.
 
     def __post_init__(self) -> None:
         if callable(self.smooth):
             object.__setattr__(self, "smooth", as_pytree(self.smooth))
 
-    def __call__(self, coef: ArrayLike) -> Array:
-        return self.smooth(jnp.asarray(coef))
+    def __call__(self, coef: ArrayLike, level: ArrayLike | None = None) -> Array:
+        """The penalty before it is divided by C. MCP and SCAD also need `level = 1 / (C * sum of weights)`."""
+        coef = jnp.asarray(coef) * 1.0
+        return self.smooth(coef) if self.kinks is None else self.smooth(coef) + self.kinks(coef, level)
 
     def __add__(self, other: "Penalty | Smooth") -> "Penalty":
-        if isinstance(other, int) and other == 0:  # Where `sum` starts.
-            return self
         if not callable(other):
             return NotImplemented
         other = other if isinstance(other, Penalty) else Penalty(other)
         shared = {
             name: getattr(self, name) and getattr(other, name) for name in ("convex", "separable", "centred", "builtin")
         }
-        return Penalty(Partial(_sum, self.smooth, other.smooth), **shared)
-
-    __radd__ = __add__
+        kinks = self.kinks.plus(other.kinks) if self.kinks and other.kinks else self.kinks or other.kinks
+        return Penalty(Partial(_sum, self.smooth, other.smooth), **shared, kinks=kinks)
 
     def __mul__(self, factor: ArrayLike) -> "Penalty":
-        return replace(self, smooth=Partial(_scaled, parameter("A penalty's factor", factor, 0), self.smooth))
-
-    __rmul__ = __mul__
-
-    def __truediv__(self, divisor: ArrayLike) -> "Penalty":
-        return self * (1 / divisor)
+        factor = parameter("A penalty's factor", factor, 0)
+        if factor.ndim:
+            raise ValueError("A penalty scales by one number. For one per feature, give it factors=.")
+        return replace(
+            self, smooth=Partial(_scaled, factor, self.smooth), kinks=self.kinks and self.kinks.scaled(factor)
+        )
 
 
 def ridge(factors: ArrayLike = 1.0, mean: ArrayLike = 0.0) -> Penalty:
@@ -93,10 +93,101 @@ def quadratic(matrix: ArrayLike) -> Penalty:
     return Penalty(Partial(_quadratic, checked), convex=known, centred=True, builtin=True)
 
 
-def _per_weight(name: str, values: Array, coef: Array) -> Array:
-    if jnp.shape(values) not in ((), coef.shape[-1:], coef.shape):
-        raise ValueError(f"{name} has shape {jnp.shape(values)}, but there are {coef.shape[-1]} features.")
-    return values
+def elastic_net(l1_ratio: ArrayLike, factors: ArrayLike | None = None) -> Penalty:
+    """`sum factors * (l1_ratio |coef| + (1 - l1_ratio) coef^2 / 2)`. A factor of 0 leaves its feature unpenalised.
+
+    `elastic_net(1, factors)` is L1 with a factor per feature, as in the adaptive lasso.
+
+    >>> float(elastic_net(0.5, factors=[1.0, 0.0])(jnp.array([-4.0, 9.0])))
+    6.0
+    """
+    ratio, factors = _number("l1_ratio", l1_ratio, 0, 1), _factors(factors)
+    return replace(ridge((1 - ratio) * factors), kinks=Kinks(l1=ratio * factors))
+
+
+def group_lasso(groups: Any, factors: ArrayLike | None = None) -> Penalty:
+    """The sum over groups of `sqrt(number of features) * norm(factors * coef)`, which zeroes whole groups.
+
+    `groups` has a label for each feature, and a group spans the classes. `factors` has an entry for each feature,
+    or for each group in sorted order. Add `l1` for the sparse group lasso.
+
+    >>> round(float(group_lasso(["a", "a", "b"])(jnp.array([3.0, 4.0, -1.0]))), 4)
+    8.0711
+    """
+    if isinstance(groups, jax.core.Tracer):
+        raise TypeError("groups must be known, not traced: close over it instead of passing it through jit or vmap.")
+    labels = np.asarray(groups, object)
+    if labels.ndim != 1 or not all(np.isscalar(label) and label == label for label in labels):
+        raise ValueError("groups must hold one label for each feature, with none missing, such as [0, 0, 1].")
+    _, first, index, sizes = np.unique(labels.tolist(), return_index=True, return_inverse=True, return_counts=True)
+    checked = _factors(factors)
+    if checked.shape not in ((), index.shape, sizes.shape):
+        raise ValueError(f"factors has shape {checked.shape}, but groups has {len(index)} features in {len(sizes)}.")
+    checked = checked if checked.shape in ((), index.shape) else checked[index]
+    return _nonsmooth(Kinks(groups=first[index].astype(np.int32), group_factors=checked * np.sqrt(sizes[index])))
+
+
+def mcp(gamma: ArrayLike = 3.0, factors: ArrayLike | None = None) -> Penalty:
+    """The minimax concave penalty: L1 at 0, flattening until weights beyond `gamma * lambda` are not shrunk at all.
+
+    `lambda = factors / (C * sum of weights)`, as if it were added to the mean loss. It is not convex.
+
+    >>> float(mcp(3.0)(jnp.array([5.0]), level=1.0))
+    1.5
+    """
+    gamma, factors = _number("gamma", gamma, 1e-12), _factors(factors)
+    return _nonsmooth(Kinks(l1=factors, relief=Partial(_mcp_relief, gamma, factors)), convex=False)
+
+
+def scad(gamma: ArrayLike = 3.7, factors: ArrayLike | None = None) -> Penalty:
+    """Smoothly clipped absolute deviation: L1 up to `lambda`, and flat beyond `gamma * lambda`. See `mcp`.
+
+    >>> float(scad(4.0)(jnp.array([5.0]), level=1.0))
+    2.5
+    """
+    gamma, factors = _number("gamma", gamma, 1.000001), _factors(factors)
+    return _nonsmooth(Kinks(l1=factors, relief=Partial(_scad_relief, gamma, factors)), convex=False)
+
+
+def proximal(value: Smooth, prox: Callable[[Array, Array], Array]) -> Penalty:
+    """Your own convex nonsmooth penalty, where `prox(v, step)` minimises `|coef - v|^2 / 2 + step * value(coef)`.
+
+    For a constraint, `prox` projects and `value` returns 0.
+
+    >>> positive_l1 = proximal(jnp.sum, lambda v, step: jnp.maximum(v - step, 0))
+    """
+    if not (callable(value) and callable(prox)):
+        raise TypeError("proximal takes two functions: value(coef) and prox(v, step).")
+    return replace(_nonsmooth(Kinks(custom=Custom(as_pytree(value), as_pytree(prox), np.ones(())))), centred=False)
+
+
+def _number(name: str, value: Any, *limits: float) -> Any:
+    checked = parameter(name, value, *limits)
+    if checked.ndim:
+        raise ValueError(f"{name} must be one number, but it has shape {checked.shape}. To sweep it, use jax.vmap.")
+    return checked
+
+
+def _factors(factors: Any) -> Any:
+    return parameter("factors", 1.0 if factors is None else factors, 0)
+
+
+def _none(coef: Array) -> Array:
+    return jnp.zeros((), coef.dtype)
+
+
+def _nonsmooth(kinks: Kinks, convex: bool = True) -> Penalty:
+    return Penalty(_none, convex, separable=True, centred=True, builtin=kinks.custom is None, kinks=kinks)
+
+
+def _mcp_relief(gamma: Array, factors: Array, coef: Array, level: Array) -> Array:
+    knee = gamma * level * factors
+    return jnp.where(abs(coef) < knee, coef**2 / (2 * gamma * level), factors * (abs(coef) - knee / 2)).sum()
+
+
+def _scad_relief(gamma: Array, factors: Array, coef: Array, level: Array) -> Array:
+    excess = abs(coef) - level * factors
+    return _mcp_relief(gamma - 1, factors, jnp.where(excess > 0, excess, 0), level)
 
 
 def _l2(coef: Array) -> Array:
@@ -104,7 +195,7 @@ def _l2(coef: Array) -> Array:
 
 
 def _ridge(factors: Array, mean: Array, coef: Array) -> Array:
-    return (_per_weight("factors", factors, coef) * (coef - _per_weight("mean", mean, coef)) ** 2).sum() / 2
+    return (per_weight("factors", factors, coef) * (coef - per_weight("mean", mean, coef)) ** 2).sum() / 2
 
 
 def _quadratic(matrix: Array, coef: Array) -> Array:
@@ -123,3 +214,6 @@ def _scaled(factor: Array, penalty: Smooth, coef: Array) -> Array:
 
 l2 = Penalty(_l2, convex=True, separable=True, centred=True, builtin=True)
 """Half the squared norm of the weights: the default."""
+
+l1 = _nonsmooth(Kinks(l1=np.ones(())))
+"""The sum of the weights' sizes: the lasso, which sets weights to exactly 0."""

@@ -11,10 +11,14 @@ from jlogreg.boundary import features, frames, functions
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
 from jlogreg.boundary.keywords import Model, check_count
 from jlogreg.boundary.labels import Classes
+from jlogreg.boundary.penalty import read_bounds, read_penalty
 from jlogreg.boundary.precision import Call
-from jlogreg.boundary.rows import read_offset, read_row_data, read_rows
+from jlogreg.boundary.rows import Rows, read_offset, read_row_data, read_rows
+from jlogreg.boundary.sparse import build_sparse
 from jlogreg.links import Link
+from jlogreg.problem.design import Design
 from jlogreg.problem.objective import Problem
+from jlogreg.problem.ordinal import Thresholds
 from jlogreg.solvers.driver import Method
 from jlogreg.solvers.verdict import default_tol
 
@@ -34,8 +38,12 @@ class Schema:
 
     @property
     def class_axis(self) -> tuple[int, ...]:
-        """The shape of the intercept."""
-        return () if self.multiclass == "binary" else (len(self.classes.values),)
+        """The leading axis of `coef`."""
+        return (len(self.classes.values),) if self.multiclass in ("softmax", "ovr") else ()
+
+    @property
+    def intercept_shape(self) -> tuple[int, ...]:
+        return (len(self.classes.values) - 1,) if self.multiclass == "ordinal" else self.class_axis
 
 
 class Task(NamedTuple):
@@ -54,7 +62,7 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     extras = {f"row_data{jax.tree_util.keystr(key)}": leaf for key, leaf in jax.tree.leaves_with_path(model.row_data)}
     frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset, **extras)
     X = frames.read_table(X)
-    count, rules, dtype = len(X), Rules(), call.dtype
+    count, rules, dtype = X.shape[0], Rules(), call.dtype
     if count == 0:
         raise ValueError("X is empty: it has no rows.")
     if X.shape[1] == 0 and not model.fit_intercept:
@@ -68,11 +76,20 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     # A score term sees every row, whatever its weight, and no others.
     rows = rows if model.score_term is None else rows._replace(live=None)
     length = features.padded_length(count) if call.plain and model.score_term is None else count
-    offset = (
-        None if model.offset is None else read_offset(model.offset, count, len(targets), rows.live, rules).astype(dtype)
-    )
+    ordinal, offset = not binary and model.multiclass == "ordinal", None
+    if model.offset is not None:
+        offset = read_offset(model.offset, count, 1 if ordinal else len(targets), rows.live, rules).astype(dtype)
+        offset = -offset.repeat(len(targets) - 1, 0) if ordinal else offset
     row_data = None if model.row_data is None else read_row_data(model.row_data, count, rows.live, dtype, rules)
-    design = features.build_design(X, names, rows, length, bool(model.fit_intercept), dtype, rules)
+    if frames.is_sparse(X):
+        design: Design = build_sparse(X, rows, length, bool(model.fit_intercept), dtype, rules)
+    else:
+        design = features.build_design(X, names, rows, length, bool(model.fit_intercept), dtype, rules)
+    if ordinal:
+        _check_ordinal(model, rows, rules)
+        design = Thresholds.over(design, len(targets) - 1)
+    coef_shape = (len(targets),) * (not binary and model.multiclass == "softmax") + (design.features,)
+    bounds = read_bounds(model.bounds, coef_shape, dtype, rules)
 
     def pad(by_row: Any, axis: int, repeat: bool = True) -> Any:
         """Padding has weight 0, and repeats the last row so that the loss is defined on it."""
@@ -91,23 +108,40 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
         score_term=None,
         penalty=penalties.l2,
         valid=rules.valid,
+        bounds=bounds,
         standardize=bool(model.standardize),
     )
     schema = Schema(Classes.of(rows.classes), encoding, "binary" if binary else model.multiclass, offset is not None)
     return Task(problem, schema, losses.logistic.link, rows.absent)  # type: ignore[arg-type]
 
 
+def _check_ordinal(model: Model, rows: Rows, rules: Rules) -> None:
+    if not model.fit_intercept:
+        raise ValueError("An ordinal model needs fit_intercept=True: its intercepts are the thresholds.")
+    rules.require(
+        rows.targets @ rows.weights > 0,
+        f"An ordinal model needs a row of positive weight in every class. Leave {rows.absent} out of classes=.",
+    )
+
+
 def with_functions(task: Task, model: Model, dtype: Any) -> Task:
-    problem, (rows, width) = task.problem, task.problem.design.shape
-    scores = problem.n_scores if task.schema.multiclass == "softmax" else 1
-    loss, link = functions.read_loss(model, scores, problem.row_data, dtype)
-    penalty = functions.read_penalty(model.penalty, (width - 1,) if scores == 1 else (scores, width - 1), dtype)
-    score_term = functions.read_score_term(model.score_term, rows, scores, dtype)
+    problem, ovr = task.problem, task.schema.multiclass == "ovr"
+    scores, classes = (1, 1) if ovr else (problem.n_scores, len(problem.targets))
+    loss, link = functions.read_loss(model, scores, classes, problem.row_data, dtype)
+    shape = (scores,) * (problem.softmax and not ovr) + (problem.design.features,)
+    penalty = read_penalty(model.penalty, shape, problem.bounds is not None, dtype)
+    score_term = functions.read_score_term(model.score_term, problem.design.shape[0], scores, dtype)
     return task._replace(problem=replace(problem, loss=loss, penalty=penalty, score_term=score_term), link=link)
 
 
 def read_method(model: Model, dtype: Any) -> Method:
     solver = functions.read_solver(model.solver, dtype)
+    if solver.needs_smooth and (model.bounds is not None or getattr(model.penalty, "kinks", None) is not None):
+        what = "a nonsmooth penalty such as L1" if model.bounds is None else "bounds"
+        raise ValueError(
+            f"This solver (optax, or normalised steps) takes no proximal steps, so it cannot honour {what}. "
+            "Use the default Newton solver, or jl.solvers.gradient_descent()."
+        )
     tol = np.asarray(default_tol(dtype)) if model.tol is None else as_numbers("tol", model.tol)
     if tol.ndim or (namespace(tol) is np and not 0 < tol < 1):
         raise ValueError(f"tol must be one number between 0 and 1, but it is {model.tol!r}.")
@@ -145,12 +179,14 @@ def read_start(init: Any, schema: Schema, features: int, dtype: Any) -> tuple[An
     coef, intercept = read_parameters("init", *init, schema=schema, features=features, dtype=dtype)
     if namespace(coef, intercept) is np and not np.isfinite(coef.sum() + intercept.sum()):
         raise ValueError("init must be finite.")
+    if schema.multiclass == "ordinal" and namespace(intercept) is np and (np.diff(intercept) <= 0).any():
+        raise ValueError("The intercepts in init are an ordinal model's thresholds, so they must ascend.")
     return coef, intercept
 
 
 def read_parameters(name: str, *parts: Any, schema: Schema, features: int, dtype: Any) -> tuple[Any, Any]:
     coef, intercept = (as_numbers(name, part).astype(dtype) for part in parts)
-    if coef.shape != (*schema.class_axis, features) or intercept.shape not in ((), schema.class_axis):
-        wanted = (*schema.class_axis, features), schema.class_axis
+    if coef.shape != (*schema.class_axis, features) or intercept.shape not in ((), schema.intercept_shape):
+        wanted = (*schema.class_axis, features), schema.intercept_shape
         raise ValueError(f"{name} must have the shapes {wanted}, but it has {(coef.shape, intercept.shape)}.")
-    return coef, namespace(intercept).broadcast_to(intercept, schema.class_axis)
+    return coef, namespace(intercept).broadcast_to(intercept, schema.intercept_shape)

@@ -12,7 +12,7 @@ import numpy as np
 from jlogreg.boundary.arrays import Rules, namespace
 from jlogreg.boundary.frames import Names
 from jlogreg.boundary.rows import Rows
-from jlogreg.problem.design import Design
+from jlogreg.problem.dense import Dense
 
 _SAMPLE = 15
 _CACHE_ENTRIES = 2**14
@@ -27,7 +27,7 @@ def padded_length(rows: int) -> int:
 
 def build_design(
     X: Any, names: Names | None, rows: Rows, length: int, intercept: bool, dtype: Any, rules: Rules
-) -> Design:
+) -> Dense:
     """Rows of weight 0 may hold anything. Known ones are blanked; `length` is the padded number of rows."""
     if namespace(X) is np and rows.settled:
         return _from_known(X, names, rows.live, length, intercept, dtype)
@@ -63,7 +63,7 @@ def _spaced(rows: int) -> np.ndarray:
 
 
 @jax.jit(static_argnums=(2, 3))
-def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any) -> Design:
+def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any) -> Dense:
     X = X.astype(jnp.promote_types(X.dtype, dtype))
     fixed, spaced = jax.lax.stop_gradient(X), _spaced(len(X))
     centre, scale = _standards(fixed[jnp.where(usable[spaced], spaced, usable.argmax())], intercept)
@@ -77,11 +77,11 @@ def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any) -
     columns = jnp.where(usable[:, None], (X - centre) / scale, 0).astype(dtype)
     matrix = jnp.pad(columns, ((0, 0), (0, 1)), constant_values=intercept)
     fixed = jax.lax.stop_gradient(matrix)
-    return Design(matrix, centre, scale, jnp.maximum(fixed.max(0), -fixed.min(0)))  # `abs` would copy the matrix.
+    return Dense(centre, scale, jnp.maximum(fixed.max(0), -fixed.min(0)), matrix)  # `abs` would copy the matrix.
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _from_known(X: np.ndarray, names: Names | None, live: Any, rows: int, intercept: bool, dtype: Any) -> Design:
+def _from_known(X: np.ndarray, names: Names | None, live: Any, rows: int, intercept: bool, dtype: Any) -> Dense:
     count, features = X.shape
     kept = None if live is None or live.all() else np.flatnonzero(live)
     sample = X[_spaced(count) if kept is None else kept[_spaced(len(kept))]].astype(np.float64)
@@ -102,10 +102,15 @@ def _from_known(X: np.ndarray, names: Names | None, live: Any, rows: int, interc
         with ThreadPoolExecutor(len(edges) - 1) as pool:
             extent = np.max(list(pool.map(fill, edges[:-1], edges[1:])), axis=0)
     centre, scale, extent = centre.astype(dtype), scale.astype(dtype), extent.astype(dtype)
-    if not (np.isfinite(extent).all() and np.isfinite(scale).all()):
+    if not np.isfinite(extent + scale.sum()).all():
         refuse_non_finite(X, names, live)
-        raise ValueError(f"X holds values too large or too small for {np.dtype(dtype)}. Rescale its columns.")
-    return Design(matrix, centre, scale, extent)  # type: ignore[arg-type]
+        check_magnitudes(extent, scale)
+    return Dense(centre, scale, extent, matrix)  # type: ignore[arg-type]
+
+
+def check_magnitudes(extent: np.ndarray, scale: np.ndarray) -> None:
+    if not (np.isfinite(extent).all() and np.isfinite(scale).all()):
+        raise ValueError(f"X holds values too large or too small for {scale.dtype}. Rescale its columns.")
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -137,11 +142,14 @@ def refuse_non_finite(X: np.ndarray, names: Names | None, live: Any = None) -> N
     bad = ~np.isfinite(X) if live is None else ~np.isfinite(X) & live[:, None]
     if bad.any():
         row, column = divmod(int(bad.argmax()), X.shape[1])
-        what = "a missing value (NaN)" if np.isnan(X[row, column]) else "an infinite value"
-        label = column if names is None else repr(names[column])
         raise ValueError(
-            f"X must be finite, but it has {what} at row {row}, column {label} ({bad.sum():,} such in all)."
+            non_finite_message(X[row, column], row, column if names is None else repr(names[column]), bad.sum())
         )
+
+
+def non_finite_message(value: float, row: int, column: Any, count: int) -> str:
+    what = "a missing value (NaN)" if np.isnan(value) else "an infinite value"
+    return f"X must be finite, but it has {what} at row {row}, column {column} ({count:,} such in all)."
 
 
 def _aligned(shape: tuple[int, int], dtype: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Users' losses, links, penalties and solvers: checked, and frozen as they are now."""
+"""Users' losses, score terms and solvers: checked, and frozen as they are now."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,28 +6,27 @@ from typing import Any
 
 import jax
 
-from jlogreg import links, losses, penalties
+from jlogreg import links, losses
 from jlogreg._terms import as_pytree
 from jlogreg.boundary.keywords import Model
 from jlogreg.boundary.link import read_link
 from jlogreg.boundary.tracing import in_dtype, stage_checked
 from jlogreg.links import Link
 from jlogreg.losses import Loss
-from jlogreg.penalties import Penalty
 from jlogreg.problem.staging import Staged
 from jlogreg.solvers.base import Solver
 from jlogreg.solvers.first_order import from_optax
 from jlogreg.solvers.second_order import Newton
 
 
-def read_loss(model: Model, scores: int, row_data: Any, dtype: Any) -> tuple[Loss, Link]:
+def read_loss(model: Model, scores: int, classes: int, row_data: Any, dtype: Any) -> tuple[Loss, Link]:
     """The loss, and the link that turns its scores into probabilities."""
     link = links.logit if model.link is None else read_link(model.link, dtype)
     loss = model.loss
     if loss is None:
         loss = losses.logistic if link is links.logit else losses.likelihood(link)
     elif not isinstance(loss, Loss):
-        loss = Loss(_function("loss", loss, "jl.losses"))
+        loss = Loss(as_function("loss", loss, "jl.losses"))
     elif loss.link is not None:
         if model.link is not None and not (link.builtin and link.name == loss.link.name):
             raise ValueError(
@@ -36,10 +35,12 @@ def read_loss(model: Model, scores: int, row_data: Any, dtype: Any) -> tuple[Los
         link = read_link(loss.link, dtype)
     if row_data is not None and loss.builtin:
         raise ValueError("row_data is given, but the loss does not read it. Pass a loss (z, y, row).")
+    if scores != classes and loss.name in ("least squares", "squared hinge", "exponential"):
+        raise ValueError(f"The {loss.name} loss has no ordinal form. Use a loss of probabilities, such as the default.")
     loss = replace(loss, link=None)
     if loss.builtin:
         return in_dtype(loss, dtype), link
-    z = jax.ShapeDtypeStruct(() if scores == 1 else (scores,), dtype)
+    z, y = (jax.ShapeDtypeStruct(() if size == 1 else (size,), dtype) for size in (scores, classes))
     rows = (
         ()
         if row_data is None
@@ -52,29 +53,18 @@ def read_loss(model: Model, scores: int, row_data: Any, dtype: Any) -> tuple[Los
     context = (
         ""
         if scores == 1
-        else f" With {scores} classes, z and y have length {scores}; for a loss of one score, pass multiclass='ovr'."
+        else f" With {classes} classes, z has length {scores} and y {classes}; for one score, pass multiclass='ovr'."
     )
     return replace(
-        loss, formula=stage_checked("loss", in_dtype(loss.formula, dtype), z, z, *rows, context=context)
+        loss, formula=stage_checked("loss", in_dtype(loss.formula, dtype), z, y, *rows, context=context)
     ), link
-
-
-def read_penalty(penalty: Any, shape: tuple[int, ...], dtype: Any) -> Penalty:
-    if penalty is penalties.l2:
-        return penalties.l2
-    if not isinstance(penalty, Penalty):
-        penalty = Penalty(_function("penalty", penalty, "jl.penalties (for none, pass C=inf)"))
-    penalty = in_dtype(penalty, dtype)
-    if penalty.builtin:
-        return penalty
-    return replace(penalty, smooth=stage_checked("penalty", penalty.smooth, jax.ShapeDtypeStruct(shape, dtype)))
 
 
 def read_score_term(term: Any, rows: int, scores: int, dtype: Any) -> Staged | None:
     if term is None:
         return None
     z = jax.ShapeDtypeStruct((rows,) if scores == 1 else (rows, scores), dtype)
-    return stage_checked("score_term", _function("score_term", term, "None"), z)
+    return stage_checked("score_term", as_function("score_term", term, "None"), z)
 
 
 def read_solver(solver: Any, dtype: Any) -> Solver:
@@ -88,7 +78,7 @@ def read_solver(solver: Any, dtype: Any) -> Solver:
     raise TypeError(f"solver must be one of jl.solvers or an optax optimiser, but it is {solver!r}.{hint}")
 
 
-def _function(name: str, given: Any, otherwise: str) -> Callable[..., Any]:
+def as_function(name: str, given: Any, otherwise: str) -> Callable[..., Any]:
     if not callable(given):
         raise TypeError(f"{name} must be a function or one of {otherwise}, but it is {given!r}.")
     if getattr(given, "__module__", "").startswith("jlogreg.") and hasattr(given, "__name__"):

@@ -12,7 +12,7 @@ import numpy as np
 
 from jlogreg import penalties
 
-_MULTICLASS = ("softmax", "ovr")
+_MULTICLASS = ("softmax", "ovr", "ordinal")
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
@@ -25,8 +25,9 @@ class Model:
     row_data: A pytree of arrays with one entry per row. The loss is then `(z, y, row)`.
     score_term: A smooth function of all the scores, `z -> scalar`, added to the objective.
     penalty: One of `jl.penalties`, or any smooth function `coef -> scalar`. It is divided by C.
+    bounds: `(lower, upper)` on `coef`: each a number or one per feature, and infinite where free.
     solver: One of `jl.solvers`, or any optax optimiser. Default: Newton's method.
-    multiclass: "softmax" or "ovr" (one model per class against the rest). Two classes need neither.
+    multiclass: "softmax", "ovr" (a model per class against the rest) or "ordinal". Two classes need none of them.
     classes: The labels in order; the last of two is the positive one. Default: sorted, or a categorical's order.
     sample_weight: One weight per row. A weight of 3 equals three copies of the row, and 0 equals no row.
     class_weight: "balanced", or a dict from label to weight.
@@ -45,6 +46,7 @@ class Model:
     row_data: Any = None
     score_term: Any = None
     penalty: Any = penalties.l2
+    bounds: Any = None
     solver: Any = None
     multiclass: str = "softmax"
     classes: Any = None

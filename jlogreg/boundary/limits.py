@@ -3,6 +3,7 @@
 import math
 
 MOST_CLASSES = 20_000
+MOST_PROXIMAL_WEIGHTS = 2_000
 MOST_BYTES = 4 * 2**30
 
 

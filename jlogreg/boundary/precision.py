@@ -26,7 +26,7 @@ def call_in(dtype: Any = None) -> Iterator[Call]:
         raise TypeError(f"dtype must be float32 or float64, but it is {dtype!r}.") from error
     if asked is not None and asked not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, but it is {asked}.")
-    if _is_plain():
+    if is_plain():
         chosen = np.dtype(np.float64) if asked is None else asked
         with jax.enable_x64(chosen == np.float64):  # Local to this thread.
             yield Call(True, chosen)
@@ -37,7 +37,7 @@ def call_in(dtype: Any = None) -> Iterator[Call]:
     yield Call(False, widest if asked is None else asked)
 
 
-def _is_plain() -> bool:
+def is_plain() -> bool:
     # Concrete arguments prove nothing: an enclosing `jit` traces operations on them all the same.
     current = get_opaque_trace_state()
     with jax.core.eval_context():

@@ -13,6 +13,7 @@ _FORMS = {
     "loss": "def loss(z, y):  # one row; (z, y, row) with row_data\n        return jnp.logaddexp(0, z) - y * z",
     "link": "def link(z):  # one score\n        return 0.5 + 0.5 * jnp.tanh(z)",
     "penalty": "def penalty(coef):\n        return jnp.sum(coef**2) / 2",
+    "prox": "def prox(v, step):\n        return jnp.sign(v) * jnp.maximum(abs(v) - step, 0)",
     "score_term": "def score_term(z):  # the scores of all rows\n        return jnp.mean(z[group]) ** 2",
 }
 
@@ -42,8 +43,9 @@ def stage_checked(name: str, function: Callable[..., Any], *examples: Any, conte
     except (TypeError, ValueError, IndexError, AssertionError) as error:
         shapes = ", ".join(str(jax.tree.map(lambda leaf: leaf.shape, example)) for example in examples)
         raise TypeError(f"{name} failed on arguments of shape {shapes}: {error}.{form}") from error
+    shape, wanted = (examples[0].shape, "an array like v") if name == "prox" else ((), "one real scalar")
     for part in result if name == "link" else [result]:
-        if getattr(part, "shape", None) != () or not jnp.issubdtype(part.dtype, jnp.floating):
+        if getattr(part, "shape", None) != shape or not jnp.issubdtype(part.dtype, jnp.floating):
             found = f"{part.dtype} of shape {part.shape}" if hasattr(part, "shape") else type(part).__name__
-            raise ValueError(f"{name} must return one real scalar, but it returns {found}.{form}")
+            raise ValueError(f"{name} must return {wanted}, but it returns {found}.{form}")
     return staged

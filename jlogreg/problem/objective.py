@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg._kinks import Kinks
 from jlogreg._terms import full_precision, static
 from jlogreg.losses import Loss
 from jlogreg.penalties import Penalty
 from jlogreg.problem.design import Design
+from jlogreg.problem.nonsmooth import Norms, Operator, Proximal
+from jlogreg.problem.ordinal import Thresholds
 
-Operator = Callable[[Array], Array]
 Parameters = tuple[Array, Array]  # `(coef, intercept)`, as users see them.
 
 # Losses written with `abs` and `maximum` have the wrong derivative at exactly 0, where a cold start sits.
@@ -36,7 +38,7 @@ class Problem:
     """`sum weights * loss(scores, targets) + score_term(scores) + strength * penalty(coef)`."""
 
     design: Design
-    targets: Array  # (m, n)
+    targets: Array  # (1, n), or a row per class.
     weights: Array
     offset: Array | None
     row_data: Any
@@ -44,6 +46,7 @@ class Problem:
     score_term: Callable[[Array], Array] | None
     penalty: Penalty
     valid: Array  # False where traced input broke a rule that a plain call would have refused.
+    bounds: Any = None  # `(lower, upper)` on the weights as users see them.
     strength: Any = None  # 1 / C
     units: Any = None  # What `theta` is multiplied by before it is penalised.
     shift_free: Any = None  # Adding one number to all the scores of a row changes nothing.
@@ -56,7 +59,7 @@ class Problem:
             spread = self.design.spread(self.weights)
             units = jnp.where(spread > 0, spread, units)
         filled = replace(self, units=units)
-        if self.n_scores == 1:
+        if not self.softmax:
             return filled
         probe = jnp.broadcast_to(np.cos(np.arange(self.n_scores, dtype=self.dtype))[:, None], self.targets.shape)
         residuals = jax.lax.stop_gradient(self).evaluate_rows(probe)[1]
@@ -78,12 +81,25 @@ class Problem:
         )
 
     @property
+    def ordinal(self) -> bool:
+        return isinstance(self.design, Thresholds)
+
+    @property
+    def softmax(self) -> bool:
+        """Whether each class has its own weights."""
+        return len(self.targets) > 1 and not self.ordinal
+
+    @property
     def n_scores(self) -> int:
-        return self.targets.shape[0]
+        return len(self.targets) - self.ordinal
+
+    @property
+    def score_shape(self) -> tuple[int, int]:
+        return self.n_scores, self.design.shape[0]
 
     @property
     def theta_shape(self) -> tuple[int, int]:
-        return self.n_scores, self.design.shape[1]
+        return self.n_scores if self.softmax else 1, self.design.shape[1]
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -98,13 +114,59 @@ class Problem:
         """Whether the objective is known to be convex."""
         return self.loss.convex and self.penalty.convex and self.score_term is None
 
+    @property
+    def smooth(self) -> bool:
+        return self.penalty.kinks is None and self.bounds is None
+
+    @property
+    def nonsmooth(self) -> Norms | Proximal:
+        """The penalty's kinks and the bounds, as a function of `theta`."""
+        kinks = self.penalty.kinks or Kinks()
+        if (custom := kinks.custom) is not None:
+            return Proximal(
+                lambda coef: custom.value(self.user_shape(coef)).astype(self.dtype),
+                lambda coef, step: custom.prox(self.user_shape(coef), step).reshape(coef.shape).astype(self.dtype),
+                self.units,
+                self.strength * custom.factor,
+            )
+        lower, upper = self.bounds or (None, None)
+        features, width = self.design.features, self.design.shape[1]
+
+        def per_column(values: Any, factor: Array, fill: float = 0) -> Any:
+            if values is None:
+                return None
+            scaled = values * factor
+            return jnp.pad(scaled, [(0, 0)] * (scaled.ndim - 1) + [(0, width - features)], constant_values=fill)
+
+        return Norms(
+            per_column(kinks.l1, self.strength * self.units),
+            None if kinks.groups is None else jnp.append(kinks.groups, np.arange(features, width, dtype=np.int32)),
+            per_column(kinks.group_factors, self.strength * self.units),
+            per_column(lower, self.design.scale, -np.inf),
+            per_column(upper, self.design.scale, np.inf),
+        )
+
     def user_shape(self, by_score: Array) -> Array:
-        """Drop the leading axis of a binary model."""
-        return by_score[0] if self.n_scores == 1 else by_score
+        """Drop a leading axis of length 1."""
+        return by_score[0] if len(by_score) == 1 else by_score
 
     def to_user(self, theta: Array) -> Parameters:
         coef, intercept = self.design.to_user(theta)
+        if self.bounds is not None:  # Dividing by the scale may have rounded a weight off its bound.
+            scaled, (lower, upper) = theta[:, : self.design.features], self.bounds
+            coef = jnp.where(scaled <= lower * self.design.scale, lower, jnp.where(coef < lower, lower, coef))
+            coef = jnp.where(scaled >= upper * self.design.scale, upper, jnp.where(coef > upper, upper, coef))
         return self.user_shape(coef), self.user_shape(intercept)
+
+    def origin(self) -> Array:
+        """Where a cold start begins: 0, but for ordinal thresholds, which must ascend."""
+        theta = jnp.zeros(self.theta_shape, self.dtype)
+        if not self.ordinal:
+            return theta
+        totals = (self.targets * self.weights).sum(1)
+        below, above = totals.cumsum()[:-1], totals[::-1].cumsum()[-2::-1]
+        # Half the log-odds lie between the quantiles of the usual links, and clear of where one saturates.
+        return theta.at[0, self.design.features :].set(jnp.log(below / above) / 2)
 
     def from_user(self, parameters: Parameters) -> Array:
         return self.design.from_user(jnp.atleast_2d(parameters[0]), jnp.atleast_1d(parameters[1]))
@@ -118,6 +180,9 @@ class Problem:
 
     def value(self, theta: Array) -> Array:
         """The objective, differentiable in everything that the problem holds."""
+        return self.smooth_value(theta) + self._kinked_value(theta)
+
+    def smooth_value(self, theta: Array) -> Array:
         scores = self.scores(theta)
         # A row of weight 0 still has a derivative in its weight, unless its loss is not finite.
         junk = (self.weights == 0) & ~jnp.isfinite(jax.lax.stop_gradient(self.losses(scores)))
@@ -127,7 +192,7 @@ class Problem:
 
     def evaluate(self, theta: Array, scores: Array) -> Point:
         value, residuals = self.evaluate_rows(scores)
-        return Point(theta, scores, value + self.penalty_value(theta), residuals)
+        return Point(theta, scores, value + self.penalty_value(theta) + self._kinked_value(theta), residuals)
 
     def evaluate_rows(self, scores: Array) -> tuple[Array, Array]:
         """The unpenalised objective and its gradient in the scores."""
@@ -154,17 +219,37 @@ class Problem:
         return lambda change: of_rows(change) + of_term(change)
 
     def penalty_value(self, theta: Array) -> Array:
-        coef = self.user_shape(theta[:, :-1] * self.units)
-        return self.strength * self.penalty.smooth(coef).astype(self.dtype)
+        """The smooth part of the penalty."""
+        coef = self.user_shape(theta[:, : self.design.features] * self.units)
+        value, kinks = self.penalty.smooth(coef), self.penalty.kinks
+        if kinks is not None and kinks.relief is not None:
+            value -= kinks.relief(coef, jnp.where(self.strength > 0, self.strength, 1) / self.weights.sum())
+        return self.strength * value.astype(self.dtype)
+
+    def penalty_curvature(self, theta: Array) -> Operator:
+        return lambda change: jax.jvp(jax.grad(self.penalty_value), (theta,), (change,))[1]
+
+    def held(self, theta: Array) -> Array:
+        """Marks the entries that the nonsmooth term pins or pulls. MCP and SCAD let large weights go."""
+        pull = self.nonsmooth.slope(theta)
+        return (self.nonsmooth.pattern(theta) == 0) | (
+            abs(pull + jax.grad(self.penalty_value)(theta)) > 1e-4 * abs(pull)
+        )
 
     def centred_columns(self) -> Array:
         """The columns of `theta` that sum to 0 over the classes at the optimum."""
-        intercept = np.arange(self.design.shape[1]) == self.design.shape[1] - 1
-        return self.shift_free & ((self.strength == 0) | intercept | self.penalty.centred)
+        intercept = np.arange(self.design.shape[1]) >= self.design.features
+        centred = (self.strength == 0) | self.penalty.centred
+        if not self.smooth:
+            centred &= self.nonsmooth.untouched(jnp.zeros(self.theta_shape, self.dtype)).all(0)
+        return self.shift_free & (intercept | centred)
 
     def centred(self, theta: Array) -> Array:
         """Remove the shift across classes that softmax cannot see."""
-        return theta if self.n_scores == 1 else theta - self.centred_columns() * theta.mean(0)
+        return theta - self.centred_columns() * theta.mean(0) if self.softmax else theta
+
+    def _kinked_value(self, theta: Array) -> Array | float:
+        return 0.0 if self.penalty.kinks is None else self.nonsmooth.value(theta)
 
     def _row_loss(self, z: Array, y: Array, row: Any) -> Array:
         extra = () if self.row_data is None else (row,)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
-from jlogreg.solvers.conjugate import AnyLane
+from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.newton_step import Step
 
 
@@ -37,6 +37,11 @@ class Solver:
     @property
     def exact_steps(self) -> bool:
         """Whether it wants the Newton step at full precision, even far from the optimum."""
+        return False
+
+    @property
+    def needs_smooth(self) -> bool:
+        """Whether it would ignore a nonsmooth penalty or a bound."""
         return False
 
     def bind(self, shapes: Callable[[], Problem]) -> "Solver":

@@ -1,6 +1,7 @@
 """Preconditioned conjugate gradients on the exact Hessian, which is never formed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,23 +9,33 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlogreg._terms import full_precision
-from jlogreg.problem.objective import Operator, Problem
-
-AnyLane = Callable[[Array], Array]
-"""Whether a flag is set in any lane. Loops test this, so that lanes turn together and `cond` stays a branch."""
-
-
-def alone(flag: Array) -> Array:
-    """`any_lane` where there is one lane."""
-    return flag
+from jlogreg.problem.objective import Operator, Point, Problem
+from jlogreg.solvers.flags import AnyLane
+from jlogreg.solvers.preconditioner import Preconditioner
 
 
 class Hessian(NamedTuple):
-    """`X' of_scores X + of_penalty`, with its approximate inverse."""
+    """`X' of_scores X + of_penalty` with its approximate inverse, restricted to a face if there is one."""
 
     of_scores: Operator
     of_penalty: Operator
-    precondition: Operator
+    precondition: Operator = lambda vector: vector
+    restrict: Operator = lambda vector: vector
+
+    @staticmethod
+    def at(problem: Problem, point: Point, of_rows: Operator) -> "Hessian":
+        """That of the smooth part, given `problem.row_curvature`."""
+        return Hessian(problem.score_curvature(point.scores, of_rows), problem.penalty_curvature(point.theta))
+
+    def preconditioned(self, problem: Problem, preconditioner: Preconditioner, theta: Array) -> "Hessian":
+        """Add the preconditioner, and what the nonsmooth term contributes on its face at `theta`."""
+        hessian, face = self._replace(precondition=partial(preconditioner.apply, problem)), preconditioner.face
+        if face is None:
+            return hessian
+        of_face = problem.nonsmooth.curvature(theta, face)
+        return hessian._replace(
+            of_penalty=lambda change: self.of_penalty(change) + of_face(change), restrict=face.across
+        )
 
 
 class Progress(NamedTuple):
@@ -75,7 +86,7 @@ def conjugate_gradients(
         unturned = new.residual, new.remainder, new.shortfall, new.direction
 
         def turn() -> tuple[Array, ...]:
-            residual = new.residual - length * (problem.design.pull_back(bent) + penalised)
+            residual = new.residual - length * hessian.restrict(problem.design.pull_back(bent) + penalised)
             remainder = hessian.precondition(residual)
             shortfall = (residual * remainder).sum()
             turned = residual, remainder, shortfall, remainder + shortfall / new.shortfall * new.direction
@@ -87,7 +98,7 @@ def conjugate_gradients(
 
     start = Progress(
         solution=jnp.zeros_like(rhs),
-        scores=jnp.zeros(problem.targets.shape, rhs.dtype),
+        scores=jnp.zeros(problem.score_shape, rhs.dtype),
         gain=jnp.zeros_like(first),
         residual=rhs,
         remainder=remainder,

@@ -21,23 +21,27 @@ from jlogreg.solvers.preconditioner import Preconditioner
 from jlogreg.solvers.status import RUNNING, Status
 
 _NODES = 8
+_KINKED_NODES = 3
 _STRETCHES = 8
 
 
 @sequential_vmap
 def solve_path(problem: Problem, method: Method, strengths: Array, start: Array | None) -> Solution:
-    count = len(strengths)
-    blocks, size = block_shape(problem, count, _STRETCHES if count <= 200 else 2 * _STRETCHES)
-    order = jnp.argsort(strengths)[_schedule(count, blocks, size)]
+    count, problem = len(strengths), replace(problem, strength=strengths[0])
+    # Non-convex kinks leave many local minima. Following one up from the sparsest end gives the usual path.
+    in_order = problem.penalty.kinks is not None and not problem.penalty.convex
+    blocks, size = block_shape(problem, count, 1 if in_order else _STRETCHES if count <= 200 else 2 * _STRETCHES)
+    order = jnp.argsort(-strengths)[_schedule(count, blocks, size)]
+    most_nodes = 1 if in_order else _NODES if problem.smooth else _KINKED_NODES
+    cold = problem.origin() if start is None else start
     positions = jnp.log(strengths)
     axes = replace(jax.tree.map(lambda _: None, problem), strength=0), None, 0
 
     def next_block(carried: tuple[Solution, Preconditioner], index: Array) -> tuple[Any, None]:
         known, preconditioners = carried
         nodes = jnp.where(known.status == Status.CONVERGED, positions, jnp.nan)
-        starts = jax.vmap(_interpolate, (None, None, 0))(nodes, known.theta, positions[index])
-        if start is not None:
-            starts = jnp.where((starts == 0).all((1, 2), keepdims=True), start, starts)
+        starts = jax.vmap(lambda at: _interpolate(problem, nodes, known.theta, at, most_nodes))(positions[index])
+        starts = jnp.where((starts == 0).all((1, 2), keepdims=True), cold, starts)
         found, latest = run_block((replace(problem, strength=strengths[index]), method, starts), axes, preconditioners)
         known = jax.tree.map(lambda every, new: every.at[index].set(new), known, found)
         return (known, latest._replace(debt=jnp.where(found.status == Status.CONVERGED, latest.debt, jnp.inf))), None
@@ -53,6 +57,8 @@ def solve_path(problem: Problem, method: Method, strengths: Array, start: Array 
 
 def _schedule(count: int, blocks: int, size: int) -> np.ndarray:
     """The rank of the C that each lane solves in each block: evenly spread first, then filling the widest gaps."""
+    if size == 1:
+        return np.arange(count)[:, None]
     first = np.linspace(0, blocks - 1, size).round().astype(int)  # Puts both ends of the path in the first block.
     shifts, distance = [], np.full(blocks, blocks)
     for _ in range(blocks):
@@ -63,9 +69,9 @@ def _schedule(count: int, blocks: int, size: int) -> np.ndarray:
     return np.rint(slots * (count - 1) / max(blocks * size - 1, 1)).astype(int)
 
 
-def _interpolate(nodes: Array, thetas: Array, position: Array) -> Array:
+def _interpolate(problem: Problem, nodes: Array, thetas: Array, position: Array, most: int) -> Array:
     """The polynomial through the nearest solved points; fewer if they would amplify errors; 0 if there is none."""
-    count = min(_NODES, len(nodes))
+    count = min(most, len(nodes))
     distance = abs(nodes - position)
     closeness, nearest = jax.lax.top_k(
         jnp.where(jnp.isfinite(distance), -distance, -jnp.inf).astype(jnp.float32), count
@@ -76,4 +82,9 @@ def _interpolate(nodes: Array, thetas: Array, position: Array) -> Array:
     within = np.tri(count, dtype=bool)
     weights = jnp.where(usable & within, jnp.where(within[:, None], factors, 1).prod(2), 0)
     weights = weights[jnp.where(abs(weights).sum(1) < 50, np.arange(count), 0).max()]
-    return jnp.where(usable[:, None, None], weights[:, None, None] * thetas[nearest], 0).sum(0)
+    guess = jnp.where(usable[:, None, None], weights[:, None, None] * thetas[nearest], 0).sum(0)
+    if problem.penalty.kinks is None:
+        return guess
+    # A weight is taken to keep the sign, or the zero, that it has at the nearest point.
+    kinked = ~problem.at(jnp.ones((), problem.dtype)).nonsmooth.untouched(guess)
+    return jnp.where(kinked & ~(guess * thetas[nearest[0]] > 0), 0, guess)

@@ -8,7 +8,7 @@ from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.base import Solver, Turn
-from jlogreg.solvers.conjugate import AnyLane, alone
+from jlogreg.solvers.flags import AnyLane, alone, select
 from jlogreg.solvers.newton_step import Step, newton_step
 from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
 from jlogreg.solvers.second_look import curves_down, on_plateau
@@ -40,10 +40,6 @@ class _State(NamedTuple):
     clock: Array  # The steps of the lanes that are still running. Unlike `n_iter`, all lanes share it.
 
 
-def cold_start(problem: Problem) -> Array:
-    return jnp.zeros(problem.theta_shape, problem.dtype)
-
-
 def run(
     problem: Problem, method: Method, start: Array | None, preconditioner: Preconditioner, any_lane: AnyLane
 ) -> tuple[Solution, Preconditioner]:
@@ -58,11 +54,11 @@ def run(
         steps = jnp.where(any_lane(active), jnp.clip(method.max_iter - old.clock, 0, solver.steps_per_test), 0)
         move = solver.move(problem, old.memory, Turn(old.point, step, steps, active, any_lane))
         point = move.point
-        if solver.second_order:
-            # The step that proved convergence is already paid for, and gains several digits.
+        if solver.second_order or not problem.smooth:
+            # The step that proved convergence is already paid for. It gains several digits, and settles the zeros.
             finish = running & (status == Status.CONVERGED) & ~step.at_rounding
             point = point._replace(
-                theta=jnp.where(finish, point.theta + step.theta, point.theta),
+                theta=jnp.where(finish, step.end, point.theta),
                 value=jnp.where(finish, point.value - step.decrement / 2, point.value),
             )
         return state._replace(
@@ -90,7 +86,7 @@ def record(problem: Problem, method: Method, start: Array | None, steps: int) ->
         seen = _conclude(problem, first, state._replace(status=status), alone)
         move = method.solver.move(problem, old.memory, Turn(old.point, step, jnp.ones((), jnp.int32), valid, alone))
         following = state._replace(
-            point=jax.tree.map(lambda new, kept: jnp.where(move.status == RUNNING, new, kept), move.point, old.point),
+            point=select(move.status == RUNNING, move.point, old.point),
             memory=move.memory,
             status=jnp.where(valid & (move.status == Status.UNSTABLE), Status.UNSTABLE, old.status).astype(jnp.int32),
             n_iter=old.n_iter + 1,
@@ -114,14 +110,18 @@ def _examine(
 
 
 def _begin(problem: Problem, method: Method, start: Array | None, preconditioner: Preconditioner) -> _State:
-    if start is None:
-        start = cold_start(problem)
+    if start is None and problem.smooth and not problem.ordinal:
+        start = problem.origin()
         scores = jnp.zeros_like(problem.targets) if problem.offset is None else problem.offset
     else:
+        start = problem.origin() if start is None else start
         start = problem.centred(start) if method.solver.second_order else start
+        start = start if problem.smooth else problem.nonsmooth.feasible(start)
         scores = problem.scores(start)
     point = problem.evaluate(start, scores)
     valid = problem.valid & (problem.strength >= 0) & jnp.isfinite(problem.strength + start.sum())
+    if not problem.smooth:  # A traced parameter that was out of range is NaN.
+        valid &= ~jnp.isnan(problem.nonsmooth.value(start))
     zero = jnp.zeros((), jnp.int32)
     return _State(
         point=point,

@@ -15,6 +15,7 @@ from jlogreg._terms import parameter, static
 from jlogreg.problem.objective import Parameters, Point, Problem
 from jlogreg.problem.staging import stage
 from jlogreg.solvers.base import Move, Solver, Turn
+from jlogreg.solvers.flags import select
 from jlogreg.solvers.line_search import Line, search
 from jlogreg.solvers.status import RUNNING, Status
 
@@ -24,7 +25,7 @@ def gradient_descent(learning_rate: ArrayLike | None = None, normalize: bool = F
 
     With a `learning_rate`, it steps on exactly `jl.objective`: by that multiple of the gradient or, with
     `normalize`, by that distance along it. Without one, it searches for each step's length, on centred and
-    scaled columns.
+    scaled columns. Steps are proximal where there is a nonsmooth penalty or a bound.
     """
     if learning_rate is None:
         if normalize:
@@ -33,7 +34,8 @@ def gradient_descent(learning_rate: ArrayLike | None = None, normalize: bool = F
     rate = parameter("learning_rate", learning_rate, np.finfo(np.float64).tiny)
     if rate.ndim:
         raise ValueError(f"learning_rate must be one number, but it has shape {rate.shape}. To sweep it, use jax.vmap.")
-    return UpdateRule(Partial(_no_memory), Partial(_normalized_step if normalize else _gradient_step, rate))
+    update = Partial(_normalized_step if normalize else _gradient_step, rate)
+    return UpdateRule(Partial(_no_memory), update, proximal=not normalize)
 
 
 def from_optax(optimiser: Any) -> Solver:
@@ -50,6 +52,11 @@ class UpdateRule(Solver):
     init: Callable[[Parameters], Any]
     update: Callable[[Problem, Parameters, Any], tuple[Parameters, Any]]
     builtin: bool = static(True)
+    proximal: bool = static(False)  # Whether `update` honours a nonsmooth term.
+
+    @property
+    def needs_smooth(self) -> bool:
+        return not self.proximal
 
     def bind(self, shapes: Callable[[], Problem]) -> Solver:
         if self.builtin:
@@ -89,11 +96,14 @@ class SearchingDescent(Solver):
 
         def descend(_: Array, old: tuple[Move, Array]) -> tuple[Move, Array]:
             (start, rate, status, _), gradient = old
-            direction = -rate * gradient
-            line = Line(direction, problem.design.scores(direction), (gradient * direction).sum())
+            direction, end, rise = -rate * gradient, start.theta - rate * gradient, jnp.zeros_like(rate)
+            if not problem.smooth:
+                end = _proximal_step(problem, start.theta, gradient, jnp.full_like(gradient, rate))
+                direction, rise = end - start.theta, problem.nonsmooth.rise(start.theta, end)
+            line = Line(direction, problem.design.scores(direction), (gradient * direction).sum() + rise, end)
             point, status, hit_nan = search(problem, start, line, False, turn.active, turn.any_lane)
             # A search that fails leaves the scores of its last trial behind.
-            point = jax.tree.map(lambda new, old: jnp.where(status == RUNNING, new, old), point, start)
+            point = select(status == RUNNING, point, start)
             following = gradient_at(point)
             shift, bend = point.theta - start.theta, following - gradient
             secant = (shift * bend).sum() / (bend * bend).sum()
@@ -105,7 +115,12 @@ class SearchingDescent(Solver):
 
 
 def _objective(problem: Problem) -> Callable[[Parameters], Array]:
-    return lambda parameters: problem.value(problem.from_user(parameters))
+    return lambda parameters: problem.smooth_value(problem.from_user(parameters))
+
+
+def _proximal_step(problem: Problem, theta: Array, gradient: Array, steps: Array) -> Array:
+    steps = problem.nonsmooth.allowed(steps)
+    return problem.nonsmooth.prox(theta - steps * gradient, steps)
 
 
 def _no_memory(parameters: Parameters) -> None:
@@ -114,7 +129,14 @@ def _no_memory(parameters: Parameters) -> None:
 
 def _gradient_step(rate: Array, problem: Problem, parameters: Parameters, state: None) -> tuple[Parameters, None]:
     gradient = jax.grad(_objective(problem))(parameters)
-    return jax.tree.map(lambda old, slope: old - rate * slope, parameters, gradient), None
+    coef, intercept = jax.tree.map(lambda old, slope: old - rate * slope, parameters, gradient)
+    if problem.smooth:
+        return (coef, intercept), None
+    # The user's coordinates are `theta / scale`, so a step of `rate` there is one of `rate * scale^2` here.
+    scale = jnp.pad(problem.design.scale, (0, problem.design.shape[1] - problem.design.features), constant_values=1)
+    slopes = problem.from_user(gradient) / scale**2
+    moved = _proximal_step(problem, problem.from_user(parameters), slopes, rate * scale**2 * jnp.ones_like(slopes))
+    return (problem.to_user(moved)[0], intercept), None
 
 
 def _normalized_step(length: Array, problem: Problem, parameters: Parameters, state: None) -> tuple[Parameters, None]:

@@ -1,16 +1,22 @@
-"""The one derivative rule: at an optimum the gradient is 0, so `d theta = -H^-1 d gradient`."""
+"""The one derivative rule: at an optimum the gradient is 0, so `d theta = -H^-1 d gradient`.
+
+With a nonsmooth term that holds along the optimum's face, which is taken to stay as it is.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jlogreg.problem.nonsmooth import Norms, Proximal
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers import preconditioner as preconditioning
-from jlogreg.solvers.conjugate import Hessian, Progress, alone, conjugate_gradients
+from jlogreg.solvers.conjugate import Hessian, Progress, conjugate_gradients
 from jlogreg.solvers.driver import Solution
+from jlogreg.solvers.flags import alone
 from jlogreg.solvers.status import Status
 
 
@@ -28,7 +34,8 @@ def _optimum(problem: Problem, theta: Array, value: Array, converged: Array) -> 
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     problem, converged = primals[0], primals[3]
     theta, value = _optimum(*primals)  # Called again, so that higher derivatives see `theta` move.
-    at = jnp.where(converged, theta, 0)
+    at = jnp.where(converged, theta, problem.origin())
+    fixed, fixed_at = jax.lax.stop_gradient((problem, at))
 
     # Differentiate only what was perturbed: a tangent of zeros for X would double the work and the memory.
     leaves, structure = jax.tree.flatten(problem)
@@ -38,21 +45,62 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[tuple[Array, Array], tupl
         if not isinstance(t, jax.custom_derivatives.SymbolicZero)
     }
 
-    def value_and_gradient(moved: dict[int, Array]) -> tuple[Array, Array]:
-        changed = jax.tree.unflatten(structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)])
-        return jax.value_and_grad(changed.value)(at)
+    def perturbed(function: Callable[..., Any], *moved: tuple[Array, Array]) -> Any:
+        def of_leaves(changed: dict[int, Array], *rest: Array) -> Any:
+            return function(
+                jax.tree.unflatten(structure, [changed.get(i, leaf) for i, leaf in enumerate(leaves)]), *rest
+            )
 
-    value_change, gradient_change = jax.jvp(value_and_gradient, ({i: leaves[i] for i in changes},), (changes,))[1]
+        return jax.jvp(of_leaves, *zip(({i: leaves[i] for i in changes}, changes), *moved, strict=True))[1]
+
+    if not problem.smooth and isinstance(problem.nonsmooth, Proximal):
+        condition = _fixed_point_condition(fixed, fixed_at)
+        jacobian = jax.jacfwd(partial(condition, problem))(at).reshape(at.size, at.size)
+        theta_change = -jnp.linalg.solve(jacobian, perturbed(lambda moved: condition(moved, at)).ravel())
+        theta_change = _or_nan(theta_change.reshape(at.shape), converged)
+        return (theta, value), (theta_change, perturbed(Problem.value, (at, theta_change)))
+
+    def pinned(problem: Problem, theta: Array) -> Array:
+        return theta if problem.smooth else cast(Norms, problem.nonsmooth).pinned(theta, fixed_at)
+
+    def on_face(problem: Problem, theta: Array) -> tuple[Array, Array]:
+        return jax.value_and_grad(lambda theta: problem.value(pinned(problem, theta)))(theta)
 
     def hessian_product(change: Array) -> Array:
-        return jax.jvp(jax.grad(problem.value), (at,), (change,))[1]
+        return jax.jvp(lambda theta: on_face(problem, theta)[1], (at,), (change,))[1]
 
-    inverse = _inverse_hessian(*jax.lax.stop_gradient((problem, at)), converged)
-    theta_change = _solve_or_nan(hessian_product, inverse, -gradient_change, converged)
-    return (theta, value), (theta_change, _solve_or_nan(lambda same: same, lambda same: same, value_change, converged))
+    value_change, gradient_change = perturbed(lambda moved: on_face(moved, at))
+    theta_change = _solve_or_nan(
+        hessian_product, _inverse_hessian(fixed, fixed_at, converged), -gradient_change, converged
+    )
+    if problem.bounds is not None:
+        theta_change = perturbed(pinned, (at, theta_change))
+    return (theta, value), (theta_change, _or_nan(value_change, converged))
 
 
 _optimum.defjvp(_optimum_jvp, symbolic_zeros=True)
+
+
+def _fixed_point_condition(fixed: Problem, at: Array) -> Callable[[Problem, Array], Array]:
+    """A user's term shows its face only through its proximal step, which leaves the optimum where it is."""
+    point = fixed.evaluate(at, fixed.scores(at))
+    now = preconditioning.curvature_at(fixed, point, fixed.row_curvature(point.scores))
+    steps = 1 / preconditioning.exact(fixed, point, now).stiffness
+
+    def condition(problem: Problem, theta: Array) -> Array:
+        allowed = problem.nonsmooth.allowed(steps)
+        gradient = jax.grad(problem.smooth_value)(theta)
+        # These terms hold still what nothing else does: a softmax's shift, and an absent intercept.
+        gradient += (
+            theta - problem.centred(theta) + problem.design.empty * problem.nonsmooth.untouched(theta) * theta
+        ) / steps
+        return (theta - problem.nonsmooth.prox(theta - allowed * gradient, allowed)) / allowed
+
+    return condition
+
+
+def _or_nan(change: Array, converged: Array) -> Array:
+    return _solve_or_nan(lambda same: same, lambda same: same, change, converged)
 
 
 def _solve_or_nan(
@@ -72,15 +120,14 @@ def _inverse_hessian(problem: Problem, theta: Array, converged: Array) -> Callab
     point = problem.evaluate(theta, problem.scores(theta))
     of_rows = problem.row_curvature(point.scores)
     preconditioner = preconditioning.exact(problem, point, preconditioning.curvature_at(problem, point, of_rows))
-    hessian = Hessian(
-        problem.score_curvature(point.scores, of_rows),
-        preconditioning.penalty_curvature(problem, theta),
-        lambda vector: preconditioner.apply(problem, vector),
-    )
+    if not problem.smooth:
+        face = cast(Norms, problem.nonsmooth).face(theta)
+        preconditioner = preconditioning.on_face(problem, preconditioner, theta, face, jnp.array(True), alone)
+    hessian = Hessian.at(problem, point, of_rows).preconditioned(problem, preconditioner, theta)
 
     def inverse(rhs: Array) -> Array:
         size = jnp.maximum(abs(rhs).max(), jnp.finfo(rhs.dtype).tiny)
-        rhs = problem.centred(rhs / size)
+        rhs = hessian.restrict(problem.centred(rhs / size))
 
         # Along collinear columns the residual is rounding error, which no iteration removes.
         column = jnp.sqrt(preconditioner.diagonal)

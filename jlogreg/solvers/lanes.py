@@ -4,6 +4,7 @@ Lanes run in blocks. Within a block they share each matrix product; from block t
 preconditioners. The size of a block also bounds the memory.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,10 @@ from jax import Array
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jlogreg.problem.objective import Problem
-from jlogreg.solvers.conjugate import alone
-from jlogreg.solvers.driver import Method, Solution, cold_start, run
-from jlogreg.solvers.preconditioner import Preconditioner, plan, unbuilt
+from jlogreg.solvers.driver import Method, Solution, run
+from jlogreg.solvers.flags import alone
+from jlogreg.solvers.plan import plan
+from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
 from jlogreg.solvers.status import Status
 
 _AXIS = "jlogreg_lanes"
@@ -25,7 +27,8 @@ _BLOCK_ENTRIES = 2**23
 def block_shape(problem: Problem, lanes: int, preferred: int) -> tuple[int, int]:
     """How many blocks, and how many lanes in each."""
     layout = plan(problem)
-    entries = max(problem.targets.size, layout.blocks * layout.size**2)
+    entries = max(problem.targets.size, layout.blocks * layout.size**2, 4 * math.prod(problem.theta_shape))
+    preferred = preferred if problem.design.in_blocks else 1
     blocks = -(-lanes // max(1, min(preferred, _BLOCK_ENTRIES // entries)))
     size = -(-lanes // blocks)
     return blocks, size + (-size % 8 if size % 8 > 5 else 0)  # Products are fastest on multiples of 8 lanes.
@@ -79,12 +82,11 @@ def _solve_lanes(lanes: int, mapped: Any, *arguments: Any) -> Solution:
         found, latest = run_block((*block[:2], centre if start is None else block[2]), axes, preconditioners)
         good = found.status == Status.CONVERGED
         if refits:
-            centre = jnp.where(good[:, None, None], found.theta, 0).sum(0) / jnp.maximum(good.sum(), 1).astype(
-                centre.dtype
-            )
+            mean = jnp.where(good[:, None, None], found.theta, 0).sum(0) / good.sum().astype(centre.dtype)
+            centre = jnp.where(good.any(), mean, centre)
         inherited = good & (not varies(flags.design))
         return (centre, latest._replace(debt=jnp.where(inherited, latest.debt, jnp.inf))), found
 
     order = jnp.minimum(jnp.arange(blocks * size), lanes - 1).reshape(blocks, size)
-    found = jax.lax.scan(next_block, (cold_start(problem), unbuilt_block(problem, size)), order)[1]
+    found = jax.lax.scan(next_block, (problem.origin(), unbuilt_block(problem, size)), order)[1]
     return jax.tree.map(lambda leaf: leaf.reshape(blocks * size, *leaf.shape[2:])[:lanes], found)

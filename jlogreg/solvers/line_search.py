@@ -8,7 +8,7 @@ from jax import Array
 
 from jlogreg._terms import full_precision
 from jlogreg.problem.objective import Point, Problem
-from jlogreg.solvers.conjugate import AnyLane
+from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.status import RUNNING, Status
 
 _MOST_TRIALS = 40
@@ -18,6 +18,7 @@ class Line(NamedTuple):
     theta: Array
     scores: Array
     slope: Array
+    end: Array  # Where a full step lands, without the rounding that would miss a kink.
 
 
 class _Search(NamedTuple):
@@ -42,6 +43,8 @@ def search(
         return jnp.where(problem.weights > 0, abs(line.scores) / (10 + 2 * abs(start.scores)), 0).max()
 
     longest = 1 / jax.lax.cond(any_lane(active), reach, lambda: jnp.ones_like(start.value))
+    if not problem.smooth:
+        longest = jnp.minimum(longest, jnp.maximum(0.99 * problem.nonsmooth.room(start.theta, line.theta), 1))
     rounding = 16 * problem.eps * (abs(start.value) + problem.weights.sum())
 
     def searching(state: _Search) -> Array:
@@ -49,8 +52,11 @@ def search(
 
     def attempt(state: _Search) -> _Search:
         length = state.length
-        point = problem.evaluate(start.theta + length * line.theta, start.scores + length * line.scores)
-        slope = jnp.vdot(point.residuals, line.scores, precision=full_precision())
+        theta, slope = start.theta + length * line.theta, jnp.zeros_like(length)
+        if not problem.smooth:
+            theta, slope = jnp.where(length == 1, line.end, theta), problem.nonsmooth.rise(start.theta, line.end)
+        point = problem.evaluate(theta, start.scores + length * line.scores)
+        slope += jnp.vdot(point.residuals, line.scores, precision=full_precision())
         slope += jax.jvp(problem.penalty_value, (point.theta,), (line.theta,))[1]
         finite, rise = jnp.isfinite(point.value + slope), point.value - start.value
         # Where rounding hides the change in value, the slope still tells whether the step overshot.

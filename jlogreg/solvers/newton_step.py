@@ -9,8 +9,11 @@ from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers import preconditioner as preconditioning
-from jlogreg.solvers.conjugate import AnyLane, Hessian, Progress, alone, conjugate_gradients
+from jlogreg.solvers.conjugate import Hessian, Progress, conjugate_gradients
+from jlogreg.solvers.flags import AnyLane, alone
+from jlogreg.solvers.plan import plan
 from jlogreg.solvers.preconditioner import Preconditioner
+from jlogreg.solvers.proximal_step import Solved, proximal_step
 
 SCORE_TOLERANCE = 0.01
 WEIGHT_TOLERANCE = 1e-3
@@ -19,6 +22,8 @@ WEIGHT_TOLERANCE = 1e-3
 class Step(NamedTuple):
     theta: Array
     scores: Array
+    end: Array  # The point plus the step, exactly on any kinks that it reaches.
+    slope: Array  # The objective's along the step, taking the nonsmooth term as linear between the two ends.
     decrement: Array  # Twice the fall of the objective that the quadratic model predicts.
     gradient: Array
     scale: Array  # What the gap is relative to.
@@ -31,7 +36,7 @@ def newton_step(
     problem: Problem, point: Point, old: Preconditioner, tol: Array, exact: bool, active: Array, any_lane: AnyLane
 ) -> tuple[Step, Preconditioner]:
     """Solve for the step as precisely as is useful: roughly when far away, with certainty near the optimum."""
-    layout = preconditioning.plan(problem, in_lanes=any_lane is not alone)
+    layout = plan(problem) if any_lane is alone else plan(problem).in_lanes()
     penalty, penalty_gradient = jax.value_and_grad(problem.penalty_value)(point.theta)
     gradient = problem.centred(problem.design.pull_back(point.residuals) + penalty_gradient)
     of_rows = problem.row_curvature(point.scores)
@@ -41,55 +46,61 @@ def newton_step(
     preconditioner = jax.lax.cond(
         any_lane(due), lambda: preconditioning.refreshed(problem, point, curvature, old, due), lambda: old
     )
-    trust = preconditioning.trust(problem, preconditioner, curvature, due)
+    hessian = Hessian.at(problem, point, of_rows)
 
     # The objective's own size means nothing once a constant is added to the loss; that of its slopes does.
     slopes = abs(point.residuals).sum()
-    size = slopes + abs(penalty)
+    size = slopes + abs(penalty if problem.smooth else penalty + problem.nonsmooth.value(point.theta))
     scale = jnp.clip(abs(point.value), 1e-3 * size, size)
     noise = _gradient_noise(problem, preconditioner, slopes + curvature.mass, penalty_gradient)
     allowed = tol * scale
-    noise_shortfall = jnp.where(due, preconditioner.shortfall_of(noise), 0)
 
-    def only_noise(progress: Progress) -> Array:
-        # Along collinear columns the preconditioner magnifies rounding errors. Chasing them would diverge.
-        return (abs(progress.residual) <= noise).all() | (progress.shortfall <= noise_shortfall)
+    def solve(factor: Preconditioner, origin: Array, gradient: Array, gained: Array | float, active: Array) -> Solved:
+        trust = preconditioning.trust(problem, factor, curvature, due)
+        noise_shortfall = jnp.where(due, factor.shortfall_of(noise), 0)
 
-    def certain(progress: Progress) -> Array:
-        largest = jnp.minimum(abs(point.theta + progress.solution)[:, :-1].max(initial=0), 1)
-        missing = abs(progress.remainder)
-        # An outlier turns a negligible change in a weight into a large one in its score.
-        limits = jnp.minimum(WEIGHT_TOLERANCE * largest, SCORE_TOLERANCE / (3 * layout.stride * problem.design.extent))
-        bounded = (progress.shortfall <= trust * allowed) & (missing <= trust * limits).all()
-        return bounded | only_noise(progress)
+        def only_noise(progress: Progress) -> Array:
+            # Along collinear columns the preconditioner magnifies rounding errors. Chasing them would diverge.
+            return (abs(progress.residual) <= noise).all() | (progress.shortfall <= noise_shortfall)
 
-    def enough(progress: Progress, first: Array) -> Array:
-        if exact:
-            return only_noise(progress)
-        forcing = jnp.minimum(0.1, first / scale)
-        sufficient = progress.shortfall <= jnp.maximum(forcing * first, 0.03 * jnp.maximum(trust, 0.01) * allowed)
-        # On a small table, one more product makes the last step worth two more digits for next to nothing.
-        polished = (progress.shortfall <= 1e-4 * first + problem.eps * scale) | (layout.rough or any_lane is not alone)
-        return only_noise(progress) | jnp.where(progress.gain > 2 * allowed, sufficient, certain(progress) & polished)
+        def certain(progress: Progress) -> Array:
+            largest = jnp.minimum(abs(origin + progress.solution)[:, : problem.design.features].max(initial=0), 1)
+            # An outlier turns a negligible change in a weight into a large one in its score.
+            limits = SCORE_TOLERANCE / (3 * layout.stride * problem.design.extent)
+            limits = jnp.minimum(WEIGHT_TOLERANCE * largest, limits)
+            bounded = (progress.shortfall <= trust * allowed) & (abs(progress.remainder) <= trust * limits).all()
+            return bounded | only_noise(progress)
 
-    most = preconditioner.patience(layout, due)
-    hessian = Hessian(
-        problem.score_curvature(point.scores, of_rows),
-        preconditioning.penalty_curvature(problem, point.theta),
-        lambda vector: preconditioner.apply(problem, vector),
-    )
-    found = conjugate_gradients(problem, hessian, -gradient, enough, most, active, any_lane)
+        def enough(progress: Progress, first: Array) -> Array:
+            if exact:
+                return only_noise(progress)
+            first += gained
+            forcing = jnp.minimum(0.1, first / scale)
+            sufficient = progress.shortfall <= jnp.maximum(forcing * first, 0.03 * jnp.maximum(trust, 0.01) * allowed)
+            # On a small table, one more product makes the last step worth two more digits for next to nothing.
+            polished = progress.shortfall <= 1e-4 * first + problem.eps * scale
+            done = certain(progress) & (polished | layout.rough | (any_lane is not alone))
+            return only_noise(progress) | jnp.where(gained + progress.gain > 2 * allowed, sufficient, done)
+
+        most, restricted = factor.patience(layout, due), hessian.preconditioned(problem, factor, origin)
+        found = conjugate_gradients(problem, restricted, -gradient, enough, most, active, any_lane)
+        sure = certain(found) & ~found.curved_down
+        return Solved(found.solution, found.scores, found.gain, sure, found.steps, found.steps >= most)
+
+    unpenalised = curvature.penalty == 0
+    if problem.smooth:
+        found = solve(preconditioner, point.theta, gradient, 0.0, active)
+        end, slope, at_rounding = point.theta + found.theta, -found.gain, (abs(gradient) <= noise).all()
+    else:
+        found, last, at_rounding, preconditioner = proximal_step(
+            problem, point, gradient, hessian, preconditioner, noise, solve, active, any_lane
+        )
+        end, slope = last.theta, last.slope
+        unpenalised &= ~problem.held(end)
     step = Step(
-        theta=found.solution,
-        scores=found.scores,
-        decrement=found.gain,
-        gradient=gradient,
-        scale=scale,
-        certain=certain(found) & ~found.curved_down,
-        at_rounding=(abs(gradient) <= noise).all(),
-        unpenalised=curvature.penalty == 0,
+        found.theta, found.scores, end, slope, found.gain, gradient, scale, found.certain, at_rounding, unpenalised
     )
-    return step, preconditioner.after(found.steps, found.steps >= most, due)
+    return step, preconditioner.after(found.products, found.exhausted, due)
 
 
 def _gradient_noise(problem: Problem, preconditioner: Preconditioner, mass: Array, penalty_gradient: Array) -> Array:

@@ -4,7 +4,6 @@ It only ever speeds conjugate gradients up: gradients and Hessian products stay 
 in float32, on a sample of the rows, and be reused until rebuilding costs less than the iterations it wastes.
 """
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,53 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg.problem.dense import Dense
+from jlogreg.problem.nonsmooth import Face
 from jlogreg.problem.objective import Operator, Point, Problem
-
-_MOST_PROBES = 16
-
-
-class Plan(NamedTuple):
-    """How to approximate the Hessian of a problem of a given shape."""
-
-    blocks: int  # It is block diagonal: one block, one per class, or one per parameter.
-    size: int
-    stride: int  # A rough build takes every `stride`-th row.
-    rough: bool  # Whether a rough build is worth having.
-    cost: float  # Of the usual build, in Hessian products.
-    exact_cost: float
-
-
-def plan(problem: Problem, in_lanes: bool = False) -> Plan:
-    layout = _plan_alone(problem)
-    # Lanes share their products but not their builds, so a build costs them more by comparison.
-    return layout._replace(cost=2.5 * layout.cost, exact_cost=2.5 * layout.exact_cost) if in_lanes else layout
-
-
-def _plan_alone(problem: Problem) -> Plan:
-    (rows, width), m = problem.design.shape, problem.n_scores
-    tall = width <= 2048 and (width <= 2 * rows or width <= 400)
-    if not tall or m * width**2 > 2**23:
-        return Plan(m * width, 1, 1, False, 2, 2)
-    blocks, size = (1, m * width) if m * width <= 200 or m == 1 else (m, width)
-    if m > _MOST_PROBES:
-        blocks, size = m, width
-    # A table that fits in the cache has quick products, next to which a build is dearer.
-    dearness = 2.5 if rows * width < 2**20 else 1.5
-    factoring = size**2 / (20 * rows)
-    exact_cost = dearness * (size / 16 + factoring)
-    if rows * size**2 * blocks < 2e5:
-        return Plan(blocks, size, 1, False, exact_cost / 2, exact_cost / 2)
-    stride = int(np.clip(rows // max(14 * size, 500), 1, 15))
-    stride -= stride % 2 == 0  # Rows often alternate in pairs or blocks of even length.
-    return Plan(blocks, size, stride, True, dearness * (size / (32 * stride) + factoring) + 1, exact_cost)
-
-
-def with_sample(problem: Problem) -> Problem:
-    """Set aside the rows that every build for this problem, in every lane, will use."""
-    layout = plan(problem)
-    if layout.size == 1:
-        return problem
-    return replace(problem, design=problem.design.sampled(layout.stride, np.float32 if layout.rough else problem.dtype))
+from jlogreg.problem.ordinal import Thresholds
+from jlogreg.solvers.flags import AnyLane
+from jlogreg.solvers.plan import MOST_PROBES, Plan, plan
 
 
 class Curvature(NamedTuple):
@@ -77,11 +35,20 @@ class Preconditioner(NamedTuple):
     sound: Array  # It resolves every direction: none is lost to rounding or missing from the sample.
     debt: Array  # Hessian products spent since it was built, beyond one for each Newton step.
     exact: Array  # A rough build has failed, so later ones use every row at full precision.
+    gram: Any = None  # With a nonsmooth term: the matrix, which is factored anew on each face.
+    face: Any = None
 
     def apply(self, problem: Problem, vector: Array) -> Array:
+        vector = vector if self.face is None else self.face.across(vector)
         blocked = problem.centred(vector).reshape(self.root.shape[:2])
         half = (self.root * blocked[:, None, :]).sum(2)
-        return problem.centred((self.root * half[:, :, None]).sum(1).reshape(vector.shape))
+        result = problem.centred((self.root * half[:, :, None]).sum(1).reshape(vector.shape))
+        return result if self.face is None else self.face.along(result)
+
+    @property
+    def stiffness(self) -> Array:
+        """The diagonal of `gram`, shaped like `theta`. It is positive."""
+        return jnp.diagonal(self.gram, axis1=1, axis2=2).reshape(self.diagonal.shape)
 
     def worn_out(self, layout: Plan) -> Array:
         return (self.debt >= jnp.where(self.exact, layout.exact_cost, layout.cost) - 1) | ~self.sound
@@ -101,6 +68,7 @@ class Preconditioner(NamedTuple):
 
     def shortfall_of(self, noise: Array) -> Array:
         """The expected `e . apply(e)` for independent errors `e` of the given sizes."""
+        noise = noise if self.face is None else noise * self.face.free
         return ((self.root * noise.reshape(len(self.root), 1, -1)) ** 2).sum()
 
 
@@ -110,27 +78,28 @@ def unbuilt(problem: Problem) -> Preconditioner:
     def zeros(*shape: int) -> Array:
         return jnp.zeros(shape, problem.dtype)
 
-    sampled = Curvature(zeros(problem.n_scores, -(-problem.design.shape[0] // layout.stride)), zeros(*shape), zeros())
+    sampled = Curvature(problem.design.thin(zeros(*problem.score_shape), layout.stride), zeros(*shape), zeros())
     root = zeros(layout.blocks, layout.size, layout.size)
-    return Preconditioner(root, zeros(*shape), sampled, zeros(), jnp.array(False), zeros() + np.inf, jnp.array(False))
+    nothing = Preconditioner(
+        root, zeros(*shape), sampled, zeros(), jnp.array(False), zeros() + np.inf, jnp.array(False)
+    )
+    if problem.smooth:
+        return nothing
+    face = jax.eval_shape(lambda: problem.nonsmooth.face(*[zeros(*shape)] * 3))
+    return nothing._replace(gram=root, face=jax.tree.map(jnp.zeros_like, face))
 
 
 def curvature_at(problem: Problem, point: Point, of_rows: Operator) -> Curvature:
-    m, width = problem.theta_shape
-    by_class = _diagonal(of_rows, np.arange(m)[:, None], point.scores)
+    (m, width), stride = problem.theta_shape, plan(problem).stride
+    by_class = _diagonal(of_rows, np.arange(problem.n_scores)[:, None], point.scores)
     pattern = np.zeros((1, 1), int) if problem.penalty.separable else np.arange(m * width).reshape(m, width)
-    stride = plan(problem).stride
-    of_penalty = _diagonal(penalty_curvature(problem, point.theta), pattern, point.theta)
-    return Curvature(by_class, of_penalty, stride * abs(by_class[:, ::stride]).sum())
-
-
-def penalty_curvature(problem: Problem, theta: Array) -> Operator:
-    return lambda change: jax.jvp(jax.grad(problem.penalty_value), (theta,), (change,))[1]
+    of_penalty = _diagonal(problem.penalty_curvature(point.theta), pattern, point.theta)
+    return Curvature(by_class, of_penalty, stride * abs(problem.design.thin(by_class, stride)).sum())
 
 
 def _diagonal(operator: Operator, pattern: np.ndarray, like: Array) -> Array:
     """An operator's diagonal, exact if entries that share a probe do not interact."""
-    count = min(pattern.size, _MOST_PROBES)
+    count = min(pattern.size, MOST_PROBES)
     if count == 1:
         return operator(jnp.ones_like(like))
     probes = (pattern % count == np.arange(count)[:, None, None]).astype(like.dtype)
@@ -154,15 +123,21 @@ def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fres
     penalty = jnp.where(penalised, jnp.maximum(now.penalty, 0) / then.penalty, 1).min()
     # The penalty alone bounds the Hessian from below, whatever the rows do.
     total = preconditioner.diagonal * then.mass + then.penalty
-    share = jnp.where(problem.design.empty, 1, now.penalty / total)[:, :-1].min(initial=1)
-    floor = jnp.where(share > 0, share, 0) if problem.penalty.separable else 0
+    share = jnp.where(problem.design.empty, 1, now.penalty / total) * problem.penalty.separable
+    if preconditioner.face is not None:
+        # A norm bounds how far its weights can go, so the gap is at most about the root of the shortfall.
+        held = ~problem.nonsmooth.untouched(share) & (problem.penalty.kinks is not None) & (layout.blocks > 1)
+        share = jnp.where(preconditioner.face.free, jnp.where(held, jnp.fmax(share, 1e-4), share), 1)
+    share = share[:, : problem.design.features].min(initial=1)
+    floor = jnp.where(share > 0, share, 0)
+    sampled = problem.design.thin(now.rows, layout.stride)
     # The preconditioner leaves negative curvature out, so it overstates a non-convex Hessian.
-    net = 1 if problem.convex else layout.stride * now.rows[:, :: layout.stride].sum() / (now.mass + 1e-30)
+    net = 1 if problem.convex else layout.stride * sampled.sum() / (now.mass + 1e-30)
     discount = jnp.clip(net, 0, 1) ** 4
     if layout.blocks > 1:
         return discount * jnp.minimum(floor, 1)
     small = preconditioner.negligible
-    rows = ((jnp.maximum(now.rows[:, :: layout.stride], 0) + small) / (then.rows + small)).min()
+    rows = ((jnp.maximum(sampled, 0) + small) / (then.rows + small)).min()
     # An exact build also holds rows outside the sample, which are not being watched.
     watched = fresh | ~preconditioner.exact | (layout.stride == 1)
     return discount * jnp.clip(jnp.where(preconditioner.sound & watched, jnp.minimum(rows, penalty), 0), floor, 1)
@@ -171,73 +146,125 @@ def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fres
 @jax.custom_batching.sequential_vmap
 def refreshed(problem: Problem, point: Point, now: Curvature, old: Preconditioner, due: Array) -> Preconditioner:
     """Rebuild where it is due. Lanes take turns, so that each pays only for its own rebuild."""
-    return jax.lax.cond(due, lambda: _build(problem, point, now, old.exact), lambda: old)
+    return jax.lax.cond(due, lambda: _build(problem, point, now, old), lambda: old)
 
 
 @jax.custom_batching.sequential_vmap
 def exact(problem: Problem, point: Point, now: Curvature) -> Preconditioner:
     """Build on every row, at full precision."""
-    return _build(problem, point, now, True)
+    return _build(problem, point, now, unbuilt(problem)._replace(exact=True))._replace(exact=jnp.array(True))
 
 
-def _build(problem: Problem, point: Point, now: Curvature, exact: Any) -> Preconditioner:
+def on_face(
+    problem: Problem, old: Preconditioner, theta: Array, face: Face, active: Array, any_lane: AnyLane
+) -> Preconditioner:
+    """Factor the Gram matrix on a face, unless its last face will do."""
+    due = active & ~face.resembles(old.face)
+    if old.root.shape[1] == 1:
+        return _factored_on(problem, old, theta, face)
+    new = jax.lax.cond(any_lane(due), lambda: _refactored(problem, old, theta, face, due), lambda: _factor_of(old))
+    return old._replace(**new)
+
+
+def _factor_of(preconditioner: Preconditioner) -> dict[str, Any]:
+    return {name: getattr(preconditioner, name) for name in ("root", "negligible", "sound", "face")}
+
+
+@jax.custom_batching.sequential_vmap
+def _refactored(problem: Problem, old: Preconditioner, theta: Array, face: Face, due: Array) -> dict[str, Any]:
+    return jax.lax.cond(due, lambda: _factor_of(_factored_on(problem, old, theta, face)), lambda: _factor_of(old))
+
+
+def _factored_on(problem: Problem, old: Preconditioner, theta: Array, face: Face) -> Preconditioner:
+    layout, hessian = plan(problem), old.gram
+    if face.projector is not None:
+        across = jnp.eye(layout.size, dtype=problem.dtype) - face.projector
+        parts = (face.projector, hessian[0] + face.curvature), (across, jnp.diag(old.stiffness.ravel()))
+        hessian = sum(jnp.einsum("ia,ij,jb->ab", side, part, side, precision="highest") for side, part in parts)[None]
+    else:
+        if not problem.nonsmooth.flat:
+            hessian += problem.nonsmooth.blocks(theta, layout.size)
+        free = face.free.reshape(layout.blocks, layout.size)
+        hessian = jnp.where(free[:, None] & free[:, :, None], hessian, 0)
+    return _factored(problem, old._replace(face=face), hessian)
+
+
+def _build(problem: Problem, point: Point, now: Curvature, old: Preconditioner) -> Preconditioner:
     layout, (m, width) = plan(problem), problem.theta_shape
     now = Curvature(jnp.maximum(now.rows, 0), jnp.maximum(now.penalty, 0), now.mass)
-    coupled = layout.blocks < m
-    weights = now.rows
-    if coupled:
-        of_rows = problem.row_curvature(point.scores)
-        columns = jax.vmap(lambda unit: of_rows(jnp.broadcast_to(unit[:, None], weights.shape)))(
-            jnp.eye(m, dtype=problem.dtype)
-        )
-        weights = columns[np.triu_indices(m)]
-
-    def on_sample() -> tuple[Array, Array, Array]:
-        sample = weights[:, :: layout.stride]
-        unit = jnp.maximum(abs(sample).max(), np.finfo(problem.dtype).tiny ** 0.5)  # Keeps float32 in range.
-        grams = problem.design.sample_gram(sample / unit) * (unit * layout.stride)
-        return grams, layout.stride * now.rows[:, :: layout.stride].sum(), jitter_of(problem.design.sample.dtype)
-
-    def on_all_rows() -> tuple[Array, Array, Array]:
-        return problem.design.gram(weights, diagonal=layout.size == 1), now.rows.sum(), jitter_of(problem.dtype)
-
-    def jitter_of(dtype: Any) -> Array:
-        return jnp.asarray(max(16 * np.finfo(dtype).eps, 1e-12), problem.dtype)
-
-    if layout.size == 1 or exact is True:
-        grams, mass, jitter = on_all_rows()
-    else:
-        grams, mass, jitter = jax.lax.cond(exact, on_all_rows, on_sample) if layout.rough else on_sample()
-    if coupled:
-        pair = np.zeros((m, m), int)
-        pair[np.triu_indices(m)] = np.arange(len(weights))
-        grams = grams[np.maximum(pair, pair.T)].transpose(0, 2, 1, 3)
-    hessian = grams.reshape(layout.blocks, layout.size, layout.size)
+    hessian, mass = _of_loss(problem, point, now.rows, old.exact)
     of_loss = abs(jnp.diagonal(hessian, axis1=1, axis2=2)).reshape(m, width)
     hessian += _penalty_blocks(problem, point.theta, now.penalty, layout)
-    if coupled:
+    if layout.blocks < m:
         # Curvature along the shift that softmax cannot see makes the matrix invertible; `apply` removes it again.
         shift = jnp.diag(problem.centred_columns() * of_loss.mean(0) / m)
         hessian += jnp.kron(jnp.ones((m, m), problem.dtype), shift)
-    root, resolved = _inverse_root(hessian, jitter, jnp.where(mass > 0, mass, problem.weights.sum()))
-    diagonal = of_loss / jnp.where(mass > 0, mass, 1)
-    # If every row lost this much curvature, the Hessian would lose under 10% in its weakest direction.
-    leverage = problem.design.shape[0] * (problem.design.extent**2 * (root**2).sum(1).reshape(m, width)).sum()
-    return Preconditioner(
-        root=root,
-        diagonal=diagonal,
-        built_on=Curvature(now.rows[:, :: layout.stride], now.penalty, mass),
-        negligible=jnp.maximum(0.1 / (m * leverage + 1e-30), np.finfo(problem.dtype).tiny),
-        sound=resolved & ((of_loss + now.penalty > 0) | problem.design.empty).all(),
+    new = old._replace(
+        diagonal=of_loss / jnp.where(mass > 0, mass, 1),
+        built_on=Curvature(problem.design.thin(now.rows, layout.stride), now.penalty, mass),
         debt=jnp.zeros_like(mass),
-        exact=jnp.asarray(exact),
+    )
+    hessian = jnp.where(jnp.isfinite(hessian), hessian, 0)
+    if problem.smooth:
+        return _factored(problem, new, hessian)
+    diagonal = jnp.diagonal(hessian, axis1=1, axis2=2)[:, None]
+    gram = jnp.where(np.eye(layout.size, dtype=bool) & (diagonal <= 0), _typical(problem, new), hessian)
+    return new._replace(gram=gram, face=old.face._replace(key=jnp.full_like(old.face.key, np.nan)))
+
+
+def _of_loss(problem: Problem, point: Point, rows: Array, exact: Any) -> tuple[Array, Array]:
+    """The blocks of the loss's Hessian, and the total curvature of the rows behind them."""
+    layout, design, m = plan(problem), problem.design, problem.theta_shape[0]
+    if layout.size == 1:
+        return design.squares(rows).reshape(-1, 1, 1), rows.sum()
+    if isinstance(design, Thresholds):
+        return design.hessian(problem.row_curvature(point.scores))[None], rows.sum()
+    weights = rows
+    if layout.blocks < m:
+        of_rows, units = problem.row_curvature(point.scores), jnp.eye(m, dtype=problem.dtype)
+        weights = jax.vmap(lambda unit: of_rows(jnp.broadcast_to(unit[:, None], rows.shape)))(units)[np.triu_indices(m)]
+
+    def on_sample() -> tuple[Array, Array]:
+        assert isinstance(design, Dense)
+        sample = design.thin(weights, layout.stride)
+        unit = jnp.maximum(abs(sample).max(), np.finfo(problem.dtype).tiny ** 0.5)  # Keeps float32 in range.
+        grams = design.sample_gram(sample / unit) * (unit * layout.stride)
+        return grams, layout.stride * design.thin(rows, layout.stride).sum()
+
+    def on_all_rows() -> tuple[Array, Array]:
+        return design.gram(weights), rows.sum()
+
+    grams, mass = jax.lax.cond(exact, on_all_rows, on_sample) if layout.rough and exact is not True else on_all_rows()
+    if layout.blocks < m:
+        pair = np.zeros((m, m), int)
+        pair[np.triu_indices(m)] = np.arange(len(weights))
+        grams = grams[np.maximum(pair, pair.T)].transpose(0, 2, 1, 3)
+    return grams.reshape(layout.blocks, layout.size, layout.size), mass
+
+
+def _typical(problem: Problem, preconditioner: Preconditioner) -> Array:
+    """A curvature to assume for a column that shows none."""
+    return jnp.where(preconditioner.built_on.mass > 0, preconditioner.built_on.mass, problem.weights.sum())
+
+
+def _factored(problem: Problem, new: Preconditioner, hessian: Array) -> Preconditioner:
+    design, free = problem.design, True if new.face is None else new.face.free
+    fine, coarse = (max(16 * float(np.finfo(dtype).eps), 1e-12) for dtype in (problem.dtype, np.float32))
+    jitter = jnp.where(plan(problem).rough & ~jnp.asarray(new.exact), coarse, fine).astype(problem.dtype)
+    root, resolved = _inverse_root(hessian, jitter, _typical(problem, new))
+    # If every row lost this much curvature, the Hessian would lose under 10% in its weakest direction.
+    leverage = design.shape[0] * (free * design.extent**2 * (root**2).sum(1).reshape(problem.theta_shape)).sum()
+    return new._replace(
+        root=root,
+        negligible=jnp.maximum(0.1 / (problem.n_scores * leverage + 1e-30), np.finfo(problem.dtype).tiny),
+        sound=resolved & ~(free & (new.diagonal + new.built_on.penalty == 0) & ~design.empty).any(),
     )
 
 
 def _penalty_blocks(problem: Problem, theta: Array, diagonal: Array, layout: Plan) -> Array:
     if problem.penalty.separable or layout.size == 1:
         return diagonal.reshape(layout.blocks, layout.size, 1) * jnp.eye(layout.size, dtype=problem.dtype)
-    of_penalty = penalty_curvature(problem, theta)
+    of_penalty = problem.penalty_curvature(theta)
 
     def block(index: Array) -> Array:
         def column(unit: Array) -> Array:
@@ -251,7 +278,6 @@ def _penalty_blocks(problem: Problem, theta: Array, diagonal: Array, layout: Pla
 
 def _inverse_root(hessian: Array, jitter: Array, typical: Array) -> tuple[Array, Array]:
     """Factor the inverse, damped just enough to exist. Also says whether the damping was immaterial."""
-    hessian = jnp.where(jnp.isfinite(hessian), hessian, 0)
     diagonal = abs(jnp.diagonal(hessian, axis1=1, axis2=2))
     scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, typical))
     if hessian.shape[-1] == 1:

@@ -9,7 +9,8 @@ from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers import preconditioner as preconditioning
-from jlogreg.solvers.conjugate import AnyLane, Hessian, Progress, conjugate_gradients
+from jlogreg.solvers.conjugate import Hessian, Progress, conjugate_gradients
+from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.preconditioner import Preconditioner
 
 
@@ -28,13 +29,15 @@ def on_plateau(
             direction = preconditioner.apply(problem, direction)
             direction /= abs(direction).max()
         dead = (preconditioner.diagonal + preconditioner.built_on.penalty == 0) & ~problem.design.empty
+        held = False if problem.smooth else problem.held(point.theta)
+        dead &= ~jnp.asarray(held)
         direction = jnp.where(dead.any(), problem.centred(dead * _arbitrary(problem)), direction)
         # Rounding leaks into the other entries, where an outlier would magnify it.
         direction = jnp.where(abs(direction) > 1e-5 * abs(direction).max(), direction, 0)
         change = jnp.where(problem.weights > 0, problem.design.scores(direction), 0)
         bent = problem.score_curvature(point.scores, problem.row_curvature(point.scores))(change)
         cost = abs((bent * change).sum()) + abs((point.residuals * change).sum(0)).sum() * abs(change).max()
-        penalised = (preconditioner.built_on.penalty * direction).any()
+        penalised = ((preconditioner.built_on.penalty + held) * direction).any()
         typical = preconditioner.built_on.mass / problem.weights.sum()
         flat = cost <= problem.eps ** (2 / 3) * typical * (problem.weights * change**2).sum()
         return flat & ~penalised & (abs(change).max() > 1e-3 * abs(direction).max())
@@ -57,12 +60,8 @@ def curves_down(
     # A trace of extra curvature lets directions that are merely flat, such as duplicate columns, pass.
     size = preconditioner.diagonal * abs(now.rows).sum() + abs(now.penalty)
     size = jnp.where(size > 0, size, abs(now.rows).sum())
-    of_penalty = preconditioning.penalty_curvature(problem, point.theta)
-    hessian = Hessian(
-        problem.score_curvature(point.scores, of_rows),
-        lambda change: of_penalty(change) + problem.eps**0.5 * size * change,
-        lambda vector: preconditioner.apply(problem, vector),
-    )
+    exact = Hessian.at(problem, point, of_rows).preconditioned(problem, preconditioner, point.theta)
+    hessian = exact._replace(of_penalty=lambda change: exact.of_penalty(change) + problem.eps**0.5 * size * change)
     arbitrary = _arbitrary(problem)
     # Drawn with the preconditioner as its covariance, it favours no direction.
     rhs = jax.lax.cond(
@@ -72,7 +71,7 @@ def curves_down(
     def enough(progress: Progress, first: Array) -> Array:
         return progress.shortfall <= 1e-4 / arbitrary.size * first
 
-    return conjugate_gradients(problem, hessian, rhs, enough, 100, active, any_lane).curved_down
+    return conjugate_gradients(problem, hessian, hessian.restrict(rhs), enough, 100, active, any_lane).curved_down
 
 
 def _with_covariance_of(preconditioner: Preconditioner, white: np.ndarray) -> Array:

@@ -25,7 +25,7 @@ class Newton(Solver):
         return self.textbook
 
     def move(self, problem: Problem, memory: None, turn: Turn) -> Move:
-        line = Line(turn.newton.theta, turn.newton.scores, -turn.newton.decrement)
+        line = Line(turn.newton.theta, turn.newton.scores, turn.newton.slope, turn.newton.end)
         # Once the objective is flat, long steps would outrun the test for divergence.
         stretch = (turn.newton.decrement > 1e-5 * turn.newton.scale) & (not self.textbook)
         point, status, hit_nan = search(problem, turn.point, line, stretch, turn.active, turn.any_lane)

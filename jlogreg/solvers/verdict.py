@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
-from jlogreg.solvers.conjugate import AnyLane
+from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.newton_step import SCORE_TOLERANCE, WEIGHT_TOLERANCE, Step
 from jlogreg.solvers.status import RUNNING, Status
 
@@ -32,7 +32,9 @@ def verdict(
     # A looser `tol` than the default loosens the other two limits in step with the error that it allows.
     slack = jnp.clip(jnp.sqrt(tol / default_tol(problem.dtype)), 1, 100)
     units = jnp.stack([jnp.ones_like(problem.design.scale), 1 / problem.design.scale])[:, None]
-    change, size = (abs(theta[:, :-1] * units).max((1, 2), initial=0) for theta in (step.theta, point.theta))
+    change, size = (
+        abs(theta[:, : problem.design.features] * units).max((1, 2), initial=0) for theta in (step.theta, point.theta)
+    )
     weights_settled = (change <= slack * WEIGHT_TOLERANCE * size).all()
     near = step.at_rounding | (step.certain & weights_settled & (step.decrement <= tol * step.scale))
 
@@ -55,7 +57,7 @@ def verdict(
     traffic = jax.lax.cond(any_lane(escaped), lambda: abs((point.residuals * step.scores).sum(0)).sum(), lambda: flat)
 
     # The weights must also survive their own rounding, on columns that are far from 0.
-    reach = abs(point.theta[:, :-1]) * (1 + problem.design.remoteness)
+    reach = abs(point.theta[:, : problem.design.features]) * (1 + problem.design.remoteness)
     representable = problem.eps * reach.sum(1).max() <= SCORE_TOLERANCE
 
     finite = jnp.isfinite(point.value + step.decrement + step.gradient.sum())

@@ -32,7 +32,7 @@ def fit(X: Any, y: Any, *, C: Any = 1.0, init: Any = None, **model: Any) -> Fit:
     keywords = read_keywords(model)
     with call_in(keywords.dtype) as call:
         C, task = read_C("C", C, 0, call.dtype), read_task(X, y, keywords, call)
-        start = read_start(init, task.schema, task.problem.design.shape[1] - 1, call.dtype)
+        start = read_start(init, task.schema, task.problem.design.features, call.dtype)
         estimate = programs.fit(task.problem, _method(keywords, task, call), C, start, task.schema.multiclass == "ovr")
         return _reported(_result(estimate, C, task, call), task, call)
 
@@ -72,7 +72,7 @@ def trace(X: Any, y: Any, *, steps: int, C: Any = 1.0, init: Any = None, **model
     with call_in(keywords.dtype) as call:
         C, task = read_C("C", C, 0, call.dtype), read_task(X, y, keywords, call)
         _check_size(steps + 1, task, "Use fewer steps.")
-        start = read_start(init, task.schema, task.problem.design.shape[1] - 1, call.dtype)
+        start = read_start(init, task.schema, task.problem.design.features, call.dtype)
         ovr = task.schema.multiclass == "ovr"
         return _result(programs.trace(task.problem, _method(keywords, task, call), C, start, ovr, steps), C, task, call)
 

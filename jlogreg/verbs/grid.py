@@ -7,17 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlogreg.boundary.assemble import Task, read_task
-from jlogreg.boundary.keywords import check_count, read_keywords, takes_model
+from jlogreg.boundary.assemble import Task, read_method, read_task
+from jlogreg.boundary.keywords import Model, check_count, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import Call, call_in
-from jlogreg.problem.objective import Problem
+from jlogreg.problem.objective import Parameters, Problem
 from jlogreg.solvers.preconditioner import curvature_at
+from jlogreg.verbs import programs
+
+_MOST_ROUNDS = 20
 
 
 @takes_model
 def grid(X: Any, y: Any, size: int = 100, **model: Any) -> Any:
     """Ascending Cs, evenly spaced in log C, from weights shrunk almost to 0 to weights left almost free.
+
+    Under L1 and its relatives, the first C is where the first penalised weight is about to leave 0.
 
     >>> len(grid([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1], 5))
     5
@@ -29,28 +34,81 @@ def grid(X: Any, y: Any, size: int = 100, **model: Any) -> Any:
 
 
 def grid_of(task: Task, size: int, call: Call) -> Any:
-    problem = task.problem.of_class(0) if task.schema.multiclass == "ovr" else task.problem
-    low, high = call.returned(_log_range(jax.lax.stop_gradient(problem) if not call.plain else problem))
-    share = np.linspace(0, 1, size) if size > 1 else np.array([0.5])
-    return (np if call.plain else jnp).exp(low + (high - low) * share).astype(call.dtype)
+    problem, ovr = task.problem if call.plain else jax.lax.stop_gradient(task.problem), task.schema.multiclass == "ovr"
+    xp, share = np if call.plain else jnp, np.linspace(0, 1, size) if size > 1 else np.array([0.5])
+    low, high = call.returned(_log_range(problem.of_class(0) if ovr else problem))
+    if problem.penalty.kinks is not None:
+        first, span = _first_entry(problem, ovr, size, call)
+        low, high = xp.where(xp.isfinite(first), first, low), xp.where(xp.isfinite(first), first + span, high)
+    return xp.exp(low + (high - low) * share).astype(call.dtype)
+
+
+def _first_entry(problem: Problem, ovr: bool, size: int, call: Call) -> tuple[Any, Any]:
+    """The log C below which the kinks hold their weights, if there is one, and the length of a useful range above."""
+    method = read_method(Model(tol=1e-13 if call.dtype == np.float64 else None), call.dtype)
+    xp, margin = np if call.plain else jnp, 1e-7 if call.dtype == np.float64 else 1e-3
+    tiny = np.log(np.finfo(call.dtype).tiny) / (8 if call.dtype == np.float64 else 2)
+    first = xp.asarray(tiny)
+    for _ in range(_MOST_ROUNDS if call.plain else 1):
+        # The path's own program fits the null model, which spares compiling another. Its other lanes stay idle.
+        Cs = xp.where(np.arange(size) == 0, xp.exp(first), np.nan).astype(call.dtype)
+        null = programs.path(problem, method, Cs, ovr, True)
+        parameters = jax.tree.map(lambda leaf: leaf[0], call.returned((null.coef, null.intercept)))
+        entry, span, moving = call.returned(_entry(problem, parameters, xp.asarray(first, call.dtype), ovr))
+        # Weights that only the smooth part penalises move with C, and move the entry with them.
+        if not call.plain or not (moving and np.isfinite(entry) and abs(entry - margin - first) > margin / 2):
+            break
+        first = entry - margin
+    return entry - margin, span
+
+
+@jax.jit(static_argnums=3)
+def _entry(problem: Problem, null: Parameters, log_C: Array, ovr: bool) -> tuple[Array, Array, Array]:
+    if ovr:
+        entries, spans, moving = problem.by_class(lambda lane, part: _entry(lane, part, log_C, False), null)
+        return jnp.nanmin(entries), spans[0], moving.any()
+    problem = problem.prepared()
+    design, theta, at = problem.design, problem.from_user(null), problem.at(jnp.exp(log_C))
+    gradient = design.pull_back(problem.evaluate_rows(problem.scores(theta))[1])
+    kinked = ~at.nonsmooth.untouched(theta)
+    held = kinked & (problem.at(jnp.exp(log_C)).nonsmooth.pattern(theta) == 0)
+
+    def moves(log_C: Array) -> Array:
+        lane = problem.at(jnp.exp(log_C))
+        steps = lane.nonsmooth.allowed(jnp.full_like(theta, 1 / problem.weights.sum()))
+        return (held & (lane.nonsmooth.prox(theta - steps * gradient, steps) != theta)).any()
+
+    def halve(_: Array, ends: Array) -> Array:
+        return jnp.where(moves(ends.mean()), ends.at[1].set(ends.mean()), ends.at[0].set(ends.mean()))
+
+    limit = np.log(np.finfo(problem.dtype).max) / 2
+    low, high = jax.lax.fori_loop(0, 50, halve, jnp.array([-limit, limit], problem.dtype))
+    # Columns in smaller units enter later by as much.
+    spreads = design.spread(problem.weights) / problem.units
+    counted = held.any(0)[: design.features] & (spreads > 0)
+    lag = jnp.where(counted, spreads, 0).max(initial=0) / jnp.where(counted, spreads, np.inf).min(initial=np.inf)
+    span = jnp.log(jnp.where(design.features > (problem.weights > 0).sum(), 1e2, 1e3) * jnp.clip(lag, 1, 1e6))
+    moving = (~kinked & (at.penalty_curvature(theta)(jnp.ones_like(theta)) != 0)).any()
+    return jnp.where((low > -limit) & (high < limit), low, np.nan), span, moving
 
 
 @jax.jit
 def _log_range(problem: Problem) -> tuple[Array, Array]:
     """A weight is half shrunk where the penalty's curvature equals the loss's. Go well beyond that both ways."""
     problem = problem.prepared().at(jnp.ones((), problem.dtype))
+    design, weights = problem.design, problem.weights
     # The penalty is probed away from 0, where it may be flat or have a kink.
-    point = problem.evaluate(jnp.ones(problem.theta_shape, problem.dtype), jnp.zeros_like(problem.targets))
+    point = problem.evaluate(jnp.ones(problem.theta_shape, problem.dtype), design.scores(problem.origin()))
     curvature = curvature_at(problem, point, problem.row_curvature(point.scores))
     of_loss = jnp.maximum(abs(curvature.rows).sum(), abs(point.residuals).sum() / 4) / problem.n_scores
-    spread = problem.design.spread(problem.weights) ** 2
-    square = problem.weights @ problem.design.matrix[:, :-1] ** 2 / problem.weights.sum()
-    balance = abs(curvature.penalty[:, :-1]).mean(0) / (of_loss * jnp.where(problem.design.empty[-1], square, spread))
+    square = design.squares(weights[None] / weights.sum())[0, : design.features]
+    square = jnp.where(design.empty[-1], square, design.spread(weights) ** 2)
+    balance = abs(curvature.penalty[:, : design.features]).mean(0) / (of_loss * square)
     usable = jnp.isfinite(balance) & (balance > 0)
     # Correlated columns act together, so the low end adds their curvatures up.
     low = 0.02 / jnp.where(usable, 1 / balance, 0).sum()
     # A rare class leaves less curvature at the optimum than there is at the start.
-    share = problem.targets @ problem.weights / problem.weights.sum()
+    share = problem.targets @ weights / weights.sum()
     rarity = jnp.clip(2 * problem.n_scores * jnp.minimum(share, 1 - share).min(), 1e-4, 1)
     high = 1e4 / rarity * jnp.where(usable, balance, 0).max(initial=0)
     return jnp.log(jnp.where(usable.any(), low, 1e-4)), jnp.log(jnp.where(usable.any(), high, 1e4))

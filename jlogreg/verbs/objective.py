@@ -17,7 +17,9 @@ from jlogreg.problem.objective import Problem
 
 @takes_model
 def objective(X: Any, y: Any, *, C: Any = 1.0, **model: Any) -> Callable[[Any, Any], Any]:
-    """The function `(coef, intercept) -> scalar` that `fit` minimises. Without an intercept, it ignores that argument.
+    """The function `(coef, intercept) -> scalar` that `fit` minimises.
+
+    It is infinite outside any bounds. Without an intercept, it ignores that argument.
 
     >>> cost = objective([[0.0], [1.0]], [0, 1])
     >>> round(float(cost(np.zeros(1), 0.0)), 4)
@@ -32,7 +34,7 @@ def objective(X: Any, y: Any, *, C: Any = 1.0, **model: Any) -> Callable[[Any, A
         # Each call may come in another precision: plain, or under the user's own `grad`.
         with call_in(keywords.dtype) as call:
             task = with_functions(data._replace(problem=in_dtype(data.problem, call.dtype)), keywords, call.dtype)
-            features = task.problem.design.shape[1] - 1
+            features = task.problem.design.features
             parameters = read_parameters(
                 "(coef, intercept)", coef, intercept, schema=task.schema, features=features, dtype=call.dtype
             )
@@ -46,6 +48,9 @@ def objective(X: Any, y: Any, *, C: Any = 1.0, **model: Any) -> Callable[[Any, A
 def _value(problem: Problem, C: Array, parameters: tuple[Array, Array], ovr: bool) -> Array:
     def of(lane: Problem, parameters: tuple[Array, Array]) -> Array:
         lane = lane.prepared().at(C)
-        return jnp.where(lane.valid, lane.value(lane.from_user(parameters)), jnp.nan)
+        value = lane.value(lane.from_user(parameters))
+        if lane.bounds is not None:
+            value += jnp.where((parameters[0] < lane.bounds[0]) | (parameters[0] > lane.bounds[1]), jnp.inf, 0).max()
+        return jnp.where(lane.valid, value, jnp.nan)
 
     return problem.by_class(of, parameters).sum() if ovr else of(problem, parameters)

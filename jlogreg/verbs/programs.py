@@ -15,7 +15,7 @@ from jlogreg.solvers import lanes
 from jlogreg.solvers.continuation import solve_path
 from jlogreg.solvers.driver import Method, Solution, record
 from jlogreg.solvers.implicit import differentiable
-from jlogreg.solvers.preconditioner import with_sample
+from jlogreg.solvers.plan import with_sample
 
 Start = Parameters | None
 
@@ -70,12 +70,12 @@ def _each_class(
         lane = _prepared(lane, method.solver.second_order)
         if init is not None:
             return solve(lane, lane.from_user(init))
-        if lane.penalty.builtin or not method.solver.second_order:
+        if lane.penalty.builtin or not lane.smooth or not method.solver.second_order:
             return solve(lane, None)
         # A user's penalty may have no curvature at exactly 0, as with a norm or a power below 2.
         m, width = lane.theta_shape
-        nudge = 1e-7 * np.cos(np.arange(m * width)).reshape(m, width) * (np.arange(width) < width - 1)
-        return solve(lane, jnp.asarray(nudge, lane.dtype))
+        nudge = 1e-7 * np.cos(np.arange(m * width)).reshape(m, width) * (np.arange(width) < lane.design.features)
+        return solve(lane, lane.origin() + nudge.astype(lane.dtype))
 
     if not ovr:
         return from_init(problem, init)

@@ -1,0 +1,110 @@
+"""A dense design, on one device or with its rows spread over several."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from jlogreg._terms import full_precision, static
+from jlogreg.problem.design import Design
+
+# Entries of a weighted copy of the rows that a Gram matrix may hold at once.
+_CHUNK_ENTRIES = 2**19
+_SLABS = 8
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Dense(Design):
+    matrix: Array
+    sample: Any = None  # Some of the rows, transposed: see `sampled`.
+    shards: int = static(1)  # Samples and chunks take the same rows of each shard, so that no row changes device.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    @property
+    def entries(self) -> int:
+        return self.matrix.size
+
+    @property
+    def in_blocks(self) -> bool:
+        return True
+
+    def scores(self, theta: Array) -> Array:
+        # With the matrix on the left, a CPU multiplies twice as fast. The barrier stops XLA from swapping them.
+        return jax.lax.optimization_barrier(jnp.einsum("np,mp->nm", self.matrix, theta, precision=full_precision())).T
+
+    def pull_back(self, by_row: Array) -> Array:
+        """Written this way round, it does not transpose the matrix."""
+        rows, width = self.shape
+        if self.matrix.size < 2**22 or rows % _SLABS or self.shards > 1 or rows < width or len(by_row) > _SLABS:
+            return jnp.matmul(by_row, self.matrix, precision=full_precision())
+        # One long vector would be multiplied on a single core.
+        slabs = by_row.reshape(-1, _SLABS, rows // _SLABS), self.matrix.reshape(_SLABS, -1, width)
+        return jnp.einsum("msn,snp->smp", *slabs, precision=full_precision()).sum(0)
+
+    def squares(self, weights: Array) -> Array:
+        return self._by_chunk(lambda block, w: jnp.matmul(w, block * block, precision=full_precision()), weights, 1)
+
+    def moments(self, share: Array) -> tuple[Array, Array]:
+        # Without an intercept the columns are not centred, and their squares would swamp the variance.
+        origin = jax.lax.stop_gradient(jnp.where(self.empty[-1], self.matrix[0], 0))
+
+        def of_rows(block: Array, weights: Array) -> Array:
+            powers = block - origin, (block - origin) ** 2
+            return jnp.concatenate([jnp.matmul(weights, power, precision=full_precision()) for power in powers])
+
+        mean, square = self._by_chunk(of_rows, share[None], 1)
+        return mean[:-1], square[:-1]
+
+    def gram(self, weights: Array) -> Array:
+        return self._by_chunk(lambda block, w: _gram(block.T, w), weights, len(weights))
+
+    def columns(self, index: Any) -> Array:
+        return self.matrix[:, index]
+
+    def sampled(self, stride: int, dtype: DTypeLike) -> "Dense":
+        by_shard = jax.lax.stop_gradient(self.matrix).reshape(self.shards, -1, self.shape[1])
+        return replace(self, sample=by_shard[:, ::stride].reshape(-1, self.shape[1]).astype(dtype).T)
+
+    def thin(self, by_row: Array, stride: int) -> Array:
+        if self.shards == 1:
+            return by_row[..., ::stride]
+        lead = by_row.shape[:-1]
+        return by_row.reshape(*lead, self.shards, -1)[..., ::stride].reshape(*lead, -1)
+
+    def sample_gram(self, weights: Array) -> Array:
+        """`gram` on the sample, for weights of shape `(k, sampled rows)`."""
+        if len(weights) > 1 and len(weights) * self.sample.size > _CHUNK_ENTRIES:
+            return jax.lax.map(lambda one: _gram(self.sample, one[None])[0], weights)
+        return _gram(self.sample, weights)
+
+    def _by_chunk(self, of_rows: Callable[[Array, Array], Array], weights: Array, copies: int) -> Array:
+        """Sum a function that makes weighted copies of rows, over so few at a time that the copies stay small."""
+        rows, width = self.shape[0] // self.shards, self.shape[1]
+        size = min(rows, max(_CHUNK_ENTRIES // (width * copies), 256 if copies < 16 else 32))
+        if size == rows:
+            return of_rows(self.matrix, weights)
+        matrix, weights = self.matrix.reshape(self.shards, rows, width), weights.reshape(-1, self.shards, rows)
+
+        def of_chunk(index: Any) -> Array:
+            first = jnp.minimum(index * size, rows - size)  # The last chunk overlaps the one before.
+            new = first + jnp.arange(size) >= index * size
+            block = jax.lax.dynamic_slice_in_dim(matrix, first, size, axis=1).reshape(-1, width)
+            return of_rows(
+                block, (new * jax.lax.dynamic_slice_in_dim(weights, first, size, 2)).reshape(len(weights), -1)
+            )
+
+        nothing = jnp.zeros_like(jax.eval_shape(of_chunk, 0))
+        return jax.lax.fori_loop(0, -(-rows // size), lambda index, total: total + of_chunk(index), nothing)
+
+
+def _gram(columns: Array, weights: Array) -> Array:
+    weighted = weights.astype(columns.dtype)[:, None, :] * columns
+    return jnp.einsum("kpn,qn->kpq", weighted, columns, precision=full_precision()).astype(weights.dtype)

@@ -1,0 +1,61 @@
+"""How to approximate the Hessian of a problem, chosen from its shapes alone."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jlogreg.problem.dense import Dense
+from jlogreg.problem.objective import Problem
+
+MOST_PROBES = 16
+
+
+class Plan(NamedTuple):
+    blocks: int  # The approximation is block diagonal: one block, one per class, or one per parameter.
+    size: int
+    stride: int  # A rough build takes every `stride`-th row.
+    rough: bool  # Whether a rough build is worth having.
+    cost: float  # Of the usual build, in Hessian products.
+    exact_cost: float
+
+    def in_lanes(self) -> "Plan":
+        """Lanes share their products but not their builds, so a build costs them more by comparison."""
+        return self._replace(cost=2.5 * self.cost, exact_cost=2.5 * self.exact_cost)
+
+
+def plan(problem: Problem) -> Plan:
+    design, (m, width) = problem.design, problem.theta_shape
+    rows = design.shape[0]
+    # A user's proximal term may tie any weights together.
+    whole = problem.penalty.kinks is not None and problem.penalty.kinks.custom is not None
+    if not (whole or _affords_gram(problem)):
+        return Plan(m * width, 1, 1, False, 2, 2)
+    blocks, size = (1, m * width) if whole or m == 1 or (m * width <= 200 and m <= MOST_PROBES) else (m, width)
+    if not design.in_blocks:
+        return Plan(blocks, size, 1, False, min(size, 30), min(size, 30))
+    # A table that fits in the cache has quick products, next to which a build is dearer.
+    dearness = 2.5 if rows * width < 2**20 else 1.5
+    factoring = size**2 / (20 * rows)
+    exact_cost = dearness * (size / 16 + factoring)
+    if rows * size**2 * blocks < 2e5 or not isinstance(design, Dense):
+        return Plan(blocks, size, 1, False, exact_cost / 2, exact_cost / 2)
+    stride = int(np.clip(rows // max(14 * size, 500), 1, 15))
+    stride -= stride % 2 == 0  # Rows often alternate in pairs or blocks of even length.
+    return Plan(blocks, size, stride, True, dearness * (size / (32 * stride) + factoring) + 1, exact_cost)
+
+
+def with_sample(problem: Problem) -> Problem:
+    """Set aside the rows that every rough build for this problem, in every lane, will use."""
+    layout = plan(problem)
+    return replace(problem, design=problem.design.sampled(layout.stride, np.float32)) if layout.rough else problem
+
+
+def _affords_gram(problem: Problem) -> bool:
+    rows, (m, width) = problem.design.shape[0], problem.theta_shape
+    if width > 2048 or m * width**2 > 2**24 or width > max(2 * rows, 400):
+        return False
+    if not problem.design.in_blocks:  # It costs a product for each column.
+        return width <= 64 or problem.design.entries * width <= 2e7
+    # Each new face has to be factored anew.
+    return problem.smooth or width**2 <= max(2**16, 30 * rows)
