@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from reference import assert_same_model, logistic_optimum, table
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import jlogreg as jl
-from jlogreg.verbs.refits import Refits
+from jlogreg.verbs import resampling
 
 X, Y = table()
 CS = np.array([1.0, 0.01, 100.0, 0.1])
@@ -17,9 +18,14 @@ GROUPS = np.arange(200) // 4
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """The share of each row in each fit that is made."""
-    seen, lanes = [], Refits._lanes
-    monkeypatch.setattr(Refits, "_lanes", lambda self, shares: seen.extend(shares) or lanes(self, shares))
+    """The share of each row in each resample that is drawn."""
+    seen, read_scheme = [], resampling.read_scheme
+
+    def watched(*arguments):
+        scheme = read_scheme(*arguments)
+        return scheme._replace(draw=lambda: seen.append(scheme.draw()) or seen[-1])
+
+    monkeypatch.setattr(resampling, "read_scheme", watched)
     return seen
 
 
@@ -31,7 +37,7 @@ def found():
 def test_each_fit_is_the_optimum_on_its_resample(drawn):
     found = jl.bootstrap(X, Y, key=0, n_resamples=130, C=0.5)
     assert found.coef.shape == (130, 4) and len(found) == 130 and found.n_failed == 0
-    assert {shares.sum() for shares in drawn} == {200} and len(np.unique(drawn[:130], axis=0)) == 130
+    assert {shares.sum() for shares in drawn} == {200} and len(np.unique(drawn, axis=0)) == 130
     assert_same_model(found.fit, logistic_optimum(X, Y, 0.5), 1e-5)
     for i in 0, 127, 129:
         rows = np.repeat(np.arange(200), drawn[i].astype(int))
@@ -106,7 +112,7 @@ def test_failed_resamples_are_counted_and_left_out(drawn):
     y = np.arange(200) < 2
     with pytest.warns(jl.ConvergenceWarning, match="(?s)of 100 resamples failed.*no row of some class"):
         found = jl.bootstrap(X, y, key=0, n_resamples=100)
-    kept = np.array(drawn)[:100, :2].any(1)
+    kept = np.array(drawn)[:, :2].any(1)
     assert found.n_failed == (~kept).sum() > 0 and f"{found.n_failed} failed" in repr(found)
     np.testing.assert_allclose(found.interval(), np.percentile(found.coef[kept], [2.5, 97.5], axis=0).T)
     assert (found.selection_frequency == 1).all()
@@ -119,12 +125,30 @@ def test_failed_resamples_are_counted_and_left_out(drawn):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("multiclass", ["softmax", "ovr"])
+@pytest.mark.parametrize("multiclass", ["softmax", "ovr", "ordinal"])
 def test_three_classes(multiclass, drawn):
     y = table(classes=3)[1]
     found = jl.bootstrap(X, y, key=0, n_resamples=3, multiclass=multiclass)
     assert_same_model(found[2], jl.fit(X, y, sample_weight=drawn[2], multiclass=multiclass), 1e-4)
-    assert found.to_frame()["class"].tolist() == [0] * 4 + [1] * 4 + [2] * 4
+    np.testing.assert_array_equal(found.to_frame()["estimate"], found.fit.coef.ravel())
+    assert multiclass == "ordinal" or found.to_frame()["class"].tolist() == [0] * 4 + [1] * 4 + [2] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_selection_frequencies_under_l1(storage, drawn):
+    found = jl.bootstrap(storage(X), Y, key=0, n_resamples=40, C=0.1, subsample=0.5, penalty=jl.penalties.l1)
+    model = LogisticRegression(C=0.1, l1_ratio=1, solver="saga", tol=1e-10, max_iter=10_000)
+    selected = [model.fit(X[shares > 0], Y[shares > 0], shares[shares > 0]).coef_[0] != 0 for shares in drawn]
+    np.testing.assert_array_equal(found.selection_frequency, np.mean(selected, axis=0))
+    assert 0 < found.selection_frequency.min() < 0.5 and "not coverage" in repr(found)
+    with pytest.warns(UserWarning, match="variability, not coverage"):
+        found.interval()
+
+
+def test_it_can_be_saved(found, tmp_path):
+    jl.save(found, tmp_path / "resamples.npz")
+    assert repr(jl.load(tmp_path / "resamples.npz")) == repr(found)
 
 
 @pytest.mark.parametrize(

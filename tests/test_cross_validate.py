@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from reference import logistic_optimum, table
-from scipy import special
+from scipy import sparse, special
 from sklearn import metrics as peer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 
 import jlogreg as jl
+from jlogreg.metrics.inputs import scores_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::jlogreg.GridEdgeWarning")
 
@@ -187,7 +188,7 @@ def assert_close_to_exact(X=X, y=Y, within=0.03, **keywords):
     some = np.where(np.arange(len(y)) < 40, np.arange(len(y)), -1)
     slow, quick = exact(X, y, folds=some, **keywords), exact(X, y, folds="approx_loo", **keywords)
     assert quick.scores.shape == (len(y), 4) and quick.converged.all()
-    fitted = quick.path.decision_function(X, keywords.get("offset"))[:, :40]
+    fitted = scores_of(quick.path, X, keywords.get("offset"))[:, :40]
     missed, move = (
         abs(z - slow.out_of_fold[:, :40]).reshape(4, -1).sum(1) for z in (quick.out_of_fold[:, :40], fitted)
     )
@@ -221,6 +222,34 @@ def test_approximate_leave_one_out_is_exact_for_least_squares(keywords):
     assert_close_to_exact(loss=jl.losses.least_squares, within=1e-5, **keywords)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"penalty": jl.penalties.l1},
+        {"penalty": jl.penalties.l1, "y": Y3},
+        {"penalty": jl.penalties.l1, "X": sparse.csr_array(X * (X > 0))},
+        {"penalty": jl.penalties.group_lasso([0, 1, 1, 0])},
+        {"bounds": (-0.3, 0.77)},
+    ],
+)
+def test_approximate_leave_one_out_keeps_held_weights_in_place(keywords):
+    assert_close_to_exact(within=0.1, **keywords)
+
+
+@pytest.mark.slow
+def test_ordered_classes():
+    y, model = np.digitize(X[:, 0] + W, [0.5, 1.5, 2.5]), {"multiclass": "ordinal", "link": jl.links.probit}
+    found, held = exact(y=y, folds=IDS, offset=W / 4, **model), IDS == 5
+    path = jl.path(X, y, CS, sample_weight=~held, offset=W / 4, tol=1e-13, **model)
+    p = path.predict_proba(X[held], W[held] / 4)
+    np.testing.assert_allclose(found.scores[1], [peer.log_loss(y[held], one) for one in p], rtol=1e-6)
+    np.testing.assert_allclose(found.scores[1], jl.metrics.log_loss(found.out_of_fold[:, held], y[held], **model))
+    measured = jl.metrics.evaluate(path, X[held], y[held], offset=W[held] / 4)
+    np.testing.assert_allclose(measured.brier, [peer.brier_score_loss(y[held], one) for one in p])
+    assert_close_to_exact(y=y, offset=W / 4, **model)
+
+
 def test_leave_one_out_says_where_a_row_alone_decides_a_weight():
     lonely = np.c_[X[:, :3], np.arange(200) == 17]
     with pytest.warns(jl.ConvergenceWarning, match="without row 17"):
@@ -228,12 +257,14 @@ def test_leave_one_out_says_where_a_row_alone_decides_a_weight():
     assert np.isnan(found.scores[17, 3]) and found.verified.tolist() == [True, True, True, False]
 
 
-def test_the_result_is_immutable_and_prints():
+def test_the_result_is_immutable_prints_and_can_be_saved(tmp_path):
     found = exact(metric=lambda z, y, w: np.mean((z - y) ** 2))
     with pytest.raises(FrozenInstanceError):
         found.scores = None
     assert "5-fold" in repr(found) and "best_1se" in found._repr_html_()
     np.testing.assert_array_equal(found.to_frame()[["C", "held_out"]].T, [CS, found.mean])
+    jl.save(found, tmp_path / "folds.npz")
+    assert repr(jl.load(tmp_path / "folds.npz")) == repr(found)
 
 
 @pytest.mark.parametrize(
@@ -260,6 +291,7 @@ def test_the_result_is_immutable_and_prints():
         ({"folds": "approx_loo", "metric": "auc"}, "not defined"),
         ({"folds": "approx_loo", "groups": IDS}, "keep groups together"),
         ({"folds": "approx_loo", "y": np.arange(200) == 0}, "has only one"),
+        ({"folds": "approx_loo", "penalty": jl.penalties.mcp()}, "MCP"),
         ({"metric": "accuracy"}, "metric must be one of"),
         ({"metric": lambda z, y, w: z}, "one real number"),
         ({"metric": lambda z, y: 0.0}, "z, y, weights"),

@@ -3,6 +3,7 @@
 Each metric takes `(z, y, weights=None)` and these keywords; `evaluate` takes them from a fit.
 
     z: Scores from `decision_function`: `(..., n)` for two classes, `(..., n, K)` for more. NaN gives NaN.
+       For an ordinal model, each threshold less that score: `(..., n, K - 1)`.
     y: Labels or probabilities, as `fit` takes them.
     weights: A weight of 3 equals three rows, and 0 equals no row.
     link, classes, multiclass: As in the fit that made the scores.
@@ -16,7 +17,7 @@ from jlogreg.boundary.arrays import namespace
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.precision import call_in
 from jlogreg.metrics.formulas import measure
-from jlogreg.metrics.inputs import Scored, read_predictions, read_scores
+from jlogreg.metrics.inputs import Scored, read_predictions, read_scores, scores_of
 
 __all__ = ["Metrics", "auc", "brier", "error", "evaluate", "log_loss"]
 
@@ -42,7 +43,7 @@ def evaluate(fit: Any, X: Any, y: Any, *, sample_weight: Any = None, offset: Any
         raise TypeError(f"fit must be the result of jl.fit or jl.path, but it is {type(fit).__name__}.")
     check_aligned(X=X, y=y, sample_weight=sample_weight)
     with call_in() as call:
-        scored = read_predictions(fit, fit.decision_function(X, offset), y, sample_weight, call)
+        scored = read_predictions(fit, scores_of(fit, X, offset), y, sample_weight, call)
         return Metrics(*(_measured(name, scored) for name in Metrics._fields))
 
 

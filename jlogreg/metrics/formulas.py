@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlogreg import links
+from jlogreg import links, losses
 from jlogreg.boundary.arrays import namespace, traced
 from jlogreg.boundary.features import padded_length
 from jlogreg.links import Link
@@ -48,6 +48,9 @@ def _log_probabilities(link: Link, z: jax.Array, multiclass: str, lanes: int) ->
         return jax.vmap(lambda *lane: _log_probabilities(*lane, multiclass, lanes - 1))(link, z)
     if multiclass == "softmax" and link.name == "logit":
         return links.log_softmax(z)
+    if multiclass == "ordinal":
+        every = jnp.ones(z.shape[-1] + 1)
+        return jnp.vectorize(lambda row: losses._between_thresholds(link, row, every), signature="(m)->(k)")(z)
     log_p, log_q = jnp.vectorize(lambda score: link.log_pair(score))(z)
     if multiclass == "binary":
         return jnp.stack([log_q, log_p], axis=-1)

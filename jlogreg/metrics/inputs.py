@@ -43,6 +43,12 @@ def read_scores(z: Any, y: Any, weights: Any, link: Any, classes: Any, multiclas
     return scored
 
 
+def scores_of(fit: Any, X: Any, offset: Any) -> Any:
+    """The scores that the fit's loss sees. An ordinal model has one for each threshold."""
+    z = fit.decision_function(X, offset)
+    return fit.intercept[..., None, :] - z[..., None] if fit.schema.multiclass == "ordinal" else z
+
+
 def read_predictions(fit: Any, z: Any, y: Any, sample_weight: Any, call: Call) -> Scored:
     """The scores `z` of a fit, which knows its classes and its link."""
     reading = Reading(fit.link, fit.schema.multiclass, np.ndim(fit.C))

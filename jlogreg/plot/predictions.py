@@ -10,7 +10,7 @@ from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_count
 from jlogreg.boundary.precision import call_in
 from jlogreg.metrics.formulas import area
-from jlogreg.metrics.inputs import read_predictions
+from jlogreg.metrics.inputs import read_predictions, scores_of
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.plot._inputs import read_named, read_result
 from jlogreg.verbs.validation import CrossValidation
@@ -114,7 +114,7 @@ def _read_curves(fits: Any, X: Any, y: Any, sample_weight: Any, offset: Any, lab
             name = "out of fold" if item is fits else name
         else:
             fit = read_result("fits", item, 0, "a fit, a cross-validation, or a list or dict of them")
-            z = fit.decision_function(X, offset)
+            z = scores_of(fit, X, offset)
         with call_in() as call:
             scored = read_predictions(fit, z, y, sample_weight, call)
             rows = (scored.weights > 0) & ~np.isnan(z).reshape(len(z), -1).any(1)

@@ -73,7 +73,7 @@ def bootstrap(
         whole = refits.path(np.ones(len(y)), C) if C.ndim else programs.fit(task.problem, method, C, None, refits.ovr)
         fit = _reported(_result(whole, C, task, call), task, call)
         fits = _result(_resampled(refits, scheme, total, C, keywords.progress), C, task, call)
-    found = Bootstrap(fits, fit, scheme.unit, scheme.size, scheme.subsample, not getattr(task.problem, "smooth", True))
+    found = Bootstrap(fits, fit, scheme.unit, scheme.size, scheme.subsample, not task.problem.smooth)
     if found.n_failed:
         warnings.warn(found.failures, ConvergenceWarning, stacklevel=2)
     return found
@@ -81,14 +81,19 @@ def bootstrap(
 
 def _resampled(refits: Refits, scheme: Scheme, total: int, C: np.ndarray, show: bool) -> Estimate:
     if C.ndim:
-        paths = [refits.path(scheme.draw(), C) for _ in chunks(total, 1, "Resamples", show)]
-        return jax.tree.map(lambda *parts: np.stack(parts), *paths)
+        draws = (scheme.draw() for _ in chunks(total, 1, "Resamples", show))
+        return jax.tree.map(lambda *parts: np.stack(parts), *refits.each(lambda drawn: refits.path(drawn, C), draws))
     problem = refits.task.problem
-    size = int(np.clip(_CHUNK_ENTRIES // (problem.targets.size * problem.design.shape[1]), 1, _MOST_LANES))
     # A size that does not depend on the number of resamples lets a trial run compile for the real one.
+    size = int(
+        np.clip(
+            _CHUNK_ENTRIES // ((problem.design.entries + 32 * len(problem.weights)) * problem.n_scores), 1, _MOST_LANES
+        )
+    )
     size -= size % _BLOCK if size > _BLOCK else 0
-    found = []
-    for piece in chunks(total, size, "Resamples", show):
-        shares = np.stack([scheme.draw() for _ in piece])
-        found.append(refits.fits(shares.take(np.arange(size), axis=0, mode="clip"), C))
+    draws = (
+        np.stack([scheme.draw() for _ in piece]).take(np.arange(size), axis=0, mode="clip")
+        for piece in chunks(total, size, "Resamples", show)
+    )
+    found = refits.each(lambda drawn: refits.fits(drawn, C), draws)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *found)

@@ -1,7 +1,9 @@
 """`cross_validate`."""
 
+import itertools
 import numbers
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +20,7 @@ from jlogreg.solvers.status import Status
 from jlogreg.verbs import leave_one_out
 from jlogreg.verbs.fitting import _check_size, _method, _reported, _result
 from jlogreg.verbs.grid import grid_of
+from jlogreg.verbs.programs import Estimate
 from jlogreg.verbs.progress import chunks
 from jlogreg.verbs.refits import Refits
 from jlogreg.verbs.report import ConvergenceWarning, describe_failures
@@ -78,20 +81,22 @@ def cross_validate(
         _check_size(size, task, "Use fewer Cs.")
         check_size("The scores", (len(parts) or len(y), size), "Use fewer Cs or folds.")
         if out_of_fold:
-            check_size("The out-of-fold scores", (size, len(y), *task.schema.class_axis), "Use fewer Cs.")
+            check_size("The out-of-fold scores", (size, len(y), *task.schema.intercept_shape), "Use fewer Cs.")
 
         Cs = grid_of(task, Cs, call) if counted else Cs
         method = _method(keywords, task, call)
         task = task._replace(problem=jax.device_put(task.problem))
         refits, scorer = Refits(task, method, units), Scorer(task, units, metric)
-        path = _reported(_result(refits.path(np.ones(len(y)), Cs), Cs, task, call), task, call)
+        shares = itertools.chain([np.ones(len(y))], (fold.kept(len(y)) for fold in parts))
+        paths = refits.each(lambda kept: refits.path(kept, Cs), shares)
+        path = _reported(_result(next(paths), Cs, task, call), task, call)
         rows = np.flatnonzero(units.live)
         training = _scored(scorer, path, rows, (units.weights * units.factors)[rows], len(rows), None)
         z = np.full((size, len(y), *path.intercept.shape[1:]), np.nan, call.dtype) if out_of_fold else None
         if approximate:
             held = _each_row(scorer, path, z, keywords.progress)
         else:
-            held = _each_fold(refits, scorer, parts, Cs, z, keywords.progress)
+            held = _each_fold(scorer, paths, parts, Cs, z, keywords.progress)
 
     found = CrossValidation(
         held.scores, held.converged, held.ids, *_summary(held), training, held.z, path, metric.name, metric.maximised,
@@ -117,14 +122,13 @@ def _check_classes_held(folds: list[Fold], units: Units, metric: Metric) -> None
 
 
 def _each_fold(
-    refits: Refits, scorer: Scorer, folds: list[Fold], Cs: np.ndarray, z: np.ndarray | None, show: bool
+    scorer: Scorer, paths: Iterator[Estimate], folds: list[Fold], Cs: np.ndarray, z: np.ndarray | None, show: bool
 ) -> _HeldOut:
-    units, room = refits.units, max(len(fold.rows) for fold in folds)
+    units, room = scorer.units, max(len(fold.rows) for fold in folds)
     scores, status = np.empty((len(folds), len(Cs))), np.empty((len(folds), len(Cs)), int)
     totals = np.empty(len(folds))
-    for (i,) in chunks(len(folds), 1, "Folds", show):
+    for (i,), path in zip(chunks(len(folds), 1, "Folds", show), paths, strict=True):
         fold, kept = folds[i], folds[i].kept(len(units.weights))
-        path = refits.path(kept, Cs)
         weights = (units.weights * units.factors_for(kept))[fold.rows] * fold.shares
         scores[i], status[i], totals[i] = _scored(scorer, path, fold.rows, weights, room, z), path.status, weights.sum()
     failures = describe_failures(status, np.broadcast_to(Cs, status.shape))

@@ -24,7 +24,7 @@ class CrossValidation:
         mean, standard_error: Of the scores at each C, a fold counting by its weight.
         training: The same metric for `path` on the rows that it was fitted on.
         out_of_fold: On request, `decision_function` of each row from a fit that held it out, after an axis over
-            the Cs; NaN for a row that was never held out.
+            the Cs; NaN for a row that was never held out. An ordinal model has a score for each threshold.
         path: The fits on all rows.
         metric, maximised: The metric's name, and whether higher is better.
         approximate: Whether this is approximate leave-one-out.
