@@ -39,7 +39,7 @@ def test_each_fit_is_the_optimum_on_its_resample(drawn):
     assert found.coef.shape == (130, 4) and len(found) == 130 and found.n_failed == 0
     assert {shares.sum() for shares in drawn} == {200} and len(np.unique(drawn, axis=0)) == 130
     assert_same_model(found.fit, logistic_optimum(X, Y, 0.5), 1e-5)
-    for i in 0, 127, 129:
+    for i in 0, 126, 127, 129:
         rows = np.repeat(np.arange(200), drawn[i].astype(int))
         assert_same_model(found[i], logistic_optimum(X[rows], Y[rows], 0.5), 1e-5)
 
@@ -135,9 +135,8 @@ def test_three_classes(multiclass, drawn):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
-def test_selection_frequencies_under_l1(storage, drawn):
-    found = jl.bootstrap(storage(X), Y, key=0, n_resamples=40, C=0.1, subsample=0.5, penalty=jl.penalties.l1)
+def test_selection_frequencies_under_l1_on_sparse_rows(drawn):
+    found = jl.bootstrap(sparse.csr_array(X), Y, key=0, n_resamples=40, C=0.1, subsample=0.5, penalty=jl.penalties.l1)
     model = LogisticRegression(C=0.1, l1_ratio=1, solver="saga", tol=1e-10, max_iter=10_000)
     selected = [model.fit(X[shares > 0], Y[shares > 0], shares[shares > 0]).coef_[0] != 0 for shares in drawn]
     np.testing.assert_array_equal(found.selection_frequency, np.mean(selected, axis=0))

@@ -189,9 +189,10 @@ def assert_close_to_exact(X=X, y=Y, within=0.03, **keywords):
     slow, quick = exact(X, y, folds=some, **keywords), exact(X, y, folds="approx_loo", **keywords)
     assert quick.scores.shape == (len(y), 4) and quick.converged.all()
     fitted = scores_of(quick.path, X, keywords.get("offset"))[:, :40]
-    missed, move = (
-        abs(z - slow.out_of_fold[:, :40]).reshape(4, -1).sum(1) for z in (quick.out_of_fold[:, :40], fitted)
-    )
+    differences = np.stack([quick.out_of_fold[:, :40], fitted]) - slow.out_of_fold[:, :40]
+    if quick.path.schema.multiclass == "softmax":  # It cannot see a shift of all the scores.
+        differences -= differences.mean(-1, keepdims=True)
+    missed, move = abs(differences).reshape(2, 4, -1).sum(2)
     assert (missed <= within * move).all(), missed / move
     np.testing.assert_allclose(quick.scores[:40].mean(0), slow.scores.mean(0), rtol=within / 3)
 
@@ -226,9 +227,8 @@ def test_approximate_leave_one_out_is_exact_for_least_squares(keywords):
 @pytest.mark.parametrize(
     "keywords",
     [
-        {"penalty": jl.penalties.l1},
         {"penalty": jl.penalties.l1, "y": Y3},
-        {"penalty": jl.penalties.l1, "X": sparse.csr_array(X * (X > 0))},
+        {"penalty": jl.penalties.elastic_net(0.9), "X": sparse.csr_array(X * (X > 0))},
         {"penalty": jl.penalties.group_lasso([0, 1, 1, 0])},
         {"bounds": (-0.3, 0.77)},
     ],

@@ -1,7 +1,9 @@
 """`bootstrap`."""
 
+import itertools
 import numbers
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,9 +13,8 @@ from jlogreg.boundary.assemble import read_C, read_task
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_count, read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
-from jlogreg.boundary.resamples import Scheme, read_scheme
+from jlogreg.boundary.resamples import read_scheme
 from jlogreg.boundary.units import check_resampling, read_key, read_units
-from jlogreg.verbs import programs
 from jlogreg.verbs.fitting import _check_size, _method, _reported, _result
 from jlogreg.verbs.grid import grid_of
 from jlogreg.verbs.programs import Estimate
@@ -69,19 +70,20 @@ def bootstrap(
         C = C if Cs is None else grid_of(task, Cs, call) if counted else Cs
         method = _method(keywords, task, call)
         task = task._replace(problem=jax.device_put(task.problem))
-        refits = Refits(task, method, units)
-        whole = refits.path(np.ones(len(y)), C) if C.ndim else programs.fit(task.problem, method, C, None, refits.ovr)
-        fit = _reported(_result(whole, C, task, call), task, call)
-        fits = _result(_resampled(refits, scheme, total, C, keywords.progress), C, task, call)
+        # The data go first among the resamples, which spares compiling a program for them alone.
+        shares = itertools.chain([np.ones(len(y))], (scheme.draw() for _ in range(total)))
+        every = _refitted(Refits(task, method, units), shares, total + 1, C, keywords.progress)
+        fit, fits = (_result(Estimate(*(part[i] for part in every)), C, task, call) for i in (0, slice(1, None)))
+        _reported(fit, task, call)
     found = Bootstrap(fits, fit, scheme.unit, scheme.size, scheme.subsample, not task.problem.smooth)
     if found.n_failed:
         warnings.warn(found.failures, ConvergenceWarning, stacklevel=2)
     return found
 
 
-def _resampled(refits: Refits, scheme: Scheme, total: int, C: np.ndarray, show: bool) -> Estimate:
+def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.ndarray, show: bool) -> Estimate:
     if C.ndim:
-        draws = (scheme.draw() for _ in chunks(total, 1, "Resamples", show))
+        draws = (next(shares) for _ in chunks(total, 1, "Resamples", show))
         return jax.tree.map(lambda *parts: np.stack(parts), *refits.each(lambda drawn: refits.path(drawn, C), draws))
     problem = refits.task.problem
     # A size that does not depend on the number of resamples lets a trial run compile for the real one.
@@ -92,7 +94,7 @@ def _resampled(refits: Refits, scheme: Scheme, total: int, C: np.ndarray, show: 
     )
     size -= size % _BLOCK if size > _BLOCK else 0
     draws = (
-        np.stack([scheme.draw() for _ in piece]).take(np.arange(size), axis=0, mode="clip")
+        np.stack([next(shares) for _ in piece]).take(np.arange(size), axis=0, mode="clip")
         for piece in chunks(total, size, "Resamples", show)
     )
     found = refits.each(lambda drawn: refits.fits(drawn, C), draws)
