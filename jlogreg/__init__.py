@@ -5,6 +5,9 @@ from jlogreg.files import load, save
 from jlogreg.solvers.status import Status
 from jlogreg.verbs.fitting import fit, path, trace
 from jlogreg.verbs.grid import grid
+from jlogreg.verbs.inference.result import Inference
+from jlogreg.verbs.inference.separation import Separation, separation
+from jlogreg.verbs.inference.verb import infer
 from jlogreg.verbs.objective import objective
 from jlogreg.verbs.report import ConvergenceError, ConvergenceWarning
 from jlogreg.verbs.resampled import Bootstrap
@@ -20,12 +23,15 @@ __all__ = [
     "CrossValidation",
     "Fit",
     "GridEdgeWarning",
+    "Inference",
+    "Separation",
     "Status",
     "bootstrap",
     "cross_validate",
     "datasets",
     "fit",
     "grid",
+    "infer",
     "links",
     "load",
     "losses",
@@ -35,6 +41,7 @@ __all__ = [
     "penalties",
     "plot",
     "save",
+    "separation",
     "solvers",
     "trace",
 ]

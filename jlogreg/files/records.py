@@ -14,6 +14,10 @@ from jlogreg.boundary.link import probe, read_link, same_probes
 from jlogreg.boundary.precision import call_in
 from jlogreg.links import Link
 from jlogreg.solvers.status import Status
+from jlogreg.verbs.inference.comparison import ChiSquared, Span
+from jlogreg.verbs.inference.prediction import ProbabilityIntervals, ScoreErrors
+from jlogreg.verbs.inference.result import Inference, OddsRatios
+from jlogreg.verbs.inference.separation import Separation
 from jlogreg.verbs.resampled import Bootstrap
 from jlogreg.verbs.result import Fit
 from jlogreg.verbs.validation import CrossValidation
@@ -23,8 +27,14 @@ RESULTS: dict[str, type] = {
     "Fit": Fit,
     "CrossValidation": CrossValidation,
     "Bootstrap": Bootstrap,
+    "Inference": Inference,
+    "OddsRatios": OddsRatios,
+    "ProbabilityIntervals": ProbabilityIntervals,
+    "ChiSquared": ChiSquared,
+    "Separation": Separation,
 }
 _TYPES: dict[str, type] = RESULTS | {"Schema": Schema, "Encoding": Encoding, "Column": Column}
+_TYPES |= {"ScoreErrors": ScoreErrors, "Span": Span}
 _TAGS = {kind: tag for tag, kind in _TYPES.items()}
 
 _CARRIED = [losses.exponential.link, losses.squared_hinge.link]

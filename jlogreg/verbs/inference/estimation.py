@@ -1,0 +1,141 @@
+"""The estimate behind `infer`, or the reason why there is none to give errors to."""
+
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from jlogreg.boundary import limits
+from jlogreg.boundary.assemble import Task, read_method
+from jlogreg.boundary.keywords import Model
+from jlogreg.boundary.precision import Call
+from jlogreg.solvers.status import Status
+from jlogreg.verbs import display, fitting, programs
+from jlogreg.verbs.inference.coordinates import Axes, Coordinates, dense_columns, principal_axes, sharing_of
+from jlogreg.verbs.inference.descent import inverse_root
+from jlogreg.verbs.inference.firth import Firth
+from jlogreg.verbs.inference.separation import Separation, listed, separation_of
+from jlogreg.verbs.inference.surface import Surface, ignores_shift
+from jlogreg.verbs.report import ConvergenceError
+from jlogreg.verbs.result import Fit
+
+# Shares of a column's length. The first is float32's rounding; below the second, a failure is blamed on the columns.
+_COLLINEAR, _NEARLY_COLLINEAR = 1e-7, 1e-5
+
+
+class Study(NamedTuple):
+    """A task in coordinates that suit inference."""
+
+    task: Task
+    model: Model
+    n_rows: int  # Before padding.
+    axes: Axes
+    surface: Surface
+
+    @staticmethod
+    def of(task: Task, model: Model, count: int, C: np.ndarray) -> "Study":
+        problem, intercept, penalised = task.problem, bool(model.fit_intercept), bool(np.isfinite(C))
+        classes, rows, width = len(task.schema.classes.values), len(problem.weights), problem.design.features
+        size = width * problem.theta_shape[0] + classes
+        limits.check_size("The covariance and its factors", (8, size, size), "Use fewer columns or classes.")
+        limits.check_size("The rows' curvatures", (4, rows, classes - 1, classes - 1), "Use fewer rows or classes.")
+        if task.absent:
+            raise ValueError(f"No row of positive weight has the classes {task.absent}: leave them out of classes=.")
+        columns, live = dense_columns(task), np.asarray(problem.weights) > 0
+        if not penalised and width + intercept > live.sum():
+            raise ValueError(
+                f"X has {width:,} columns but only {live.sum():,} rows of positive weight, so the columns are "
+                "collinear and their weights cannot be told apart. Use fewer columns, or a finite C."
+            )
+        axes = principal_axes(columns, live, intercept)
+        if not penalised:
+            _refuse_collinear(task, axes, _COLLINEAR)
+        # A penalty is what holds collinear columns in place, and it is written on the columns as they are.
+        basis = np.eye(width) if penalised else axes.whitening(0)
+        shift_free = problem.softmax and ignores_shift(problem)
+        sharing = sharing_of(task, intercept, shift_free, penalised and not problem.penalty.centred)
+        return Study(
+            task, model, count, axes, Surface(problem, Coordinates.of(task, columns, sharing, axes.mean, basis), C)
+        )
+
+    def minimum(self, call: Call) -> tuple[Fit, np.ndarray]:
+        """The ordinary fit, and its point."""
+        task, C = self.task, self.surface.C
+        estimate = programs.fit(task.problem, fitting._method(self.model, task, call), C, None, False)
+        fit = fitting._result(estimate, C, task, call)
+        if not fit.converged:
+            self.explain(ConvergenceError(f"There is no estimate to give errors to. {fit.message}"))
+        return fit, self.surface.coordinates.from_user(fit.coef, fit.intercept)
+
+    def firth(self, unit: float) -> Firth:
+        problem, schema = self.task.problem, self.task.schema
+        canonical = problem.loss.is_likelihood and self.task.link.name == "logit" and not problem.ordinal
+        classes = len(schema.classes.values)
+        shape = (2, classes, len(problem.weights), *(classes,) * (1 if canonical else 2))
+        limits.check_size("Firth's adjustment", shape, "Use fewer rows or classes.")
+        return Firth(self.surface, canonical, unit)
+
+    def start(self) -> np.ndarray:
+        """A point where every class is possible."""
+        coordinates, problem = self.surface.coordinates, self.task.problem
+        scores = np.zeros(len(coordinates.sharing.levels))
+        if problem.ordinal:
+            scores += np.linspace(-1, 1, len(scores))
+        if self.task.link.name == "linear":
+            scores += 0.5
+        if problem.offset is not None:
+            scores -= np.average(problem.offset, axis=1, weights=self.surface.weights)
+        levels = np.linalg.pinv(coordinates.sharing.levels) @ scores
+        return np.r_[levels, np.zeros(coordinates.size - len(levels))]
+
+    def firth_solution(self, firth: Firth, call: Call) -> tuple[Fit, np.ndarray]:
+        stop = firth.solve(self.start(), int(read_method(self.model, call.dtype).max_iter))
+        if not stop.decrement <= 1e-12:
+            raise ConvergenceError(
+                f"Firth's equations were not solved in {stop.steps} steps. Raise max_iter, or use the logit link, "
+                "under which a finite solution always exists."
+            )
+        coef, intercept = (part[0] if len(part) == 1 else part for part in self.surface.coordinates.to_user(stop.beta))
+        found: Any = (
+            coef,
+            intercept,
+            self.surface.value_and_gradient(stop.beta)[0],
+            np.int32(Status.CONVERGED),
+            np.int32(stop.steps),
+        )
+        return fitting._result(programs.Estimate(*found), self.surface.C, self.task, call), stop.beta
+
+    def root_of_inverse(self, information: np.ndarray) -> np.ndarray:
+        root = inverse_root(information)
+        if root is None:
+            self.explain(ValueError("The objective is flat or bends down at the estimate, so it gives no errors."))
+        return root
+
+    def separation(self) -> Separation:
+        return separation_of(self.task, self.n_rows, bool(self.model.fit_intercept))
+
+    def explain(self, otherwise: Exception) -> NoReturn:
+        """Raise with the cause of a failure, if that lies in the data."""
+        if not self.surface.penalised and (found := self.separation()):
+            raise ValueError(
+                f"{found.message} So no finite estimate or standard error exists. "
+                "Pass firth=True, best with intervals='profile'; jl.separation gives the details."
+            )
+        _refuse_collinear(self.task, self.axes, _NEARLY_COLLINEAR)
+        raise otherwise
+
+
+def _refuse_collinear(task: Task, axes: Axes, least: float) -> None:
+    labels = display.feature_labels(task.schema, len(axes.lengths))
+    constant = [labels[j] for j in np.flatnonzero(axes.lengths <= 1e-14 * abs(axes.mean))]
+    if constant:
+        raise ValueError(
+            f"X has constant columns, which are collinear with the intercept or are all 0: {listed(constant)}. "
+            "Drop them; to keep a column of ones of your own, pass fit_intercept=False."
+        )
+    dependent = [labels[j] for j in axes.dependent(least)]
+    if dependent:
+        raise ValueError(
+            f"X has collinear columns: {listed(dependent)}. To within {least:g} of its spread, one is a linear "
+            "function of the others, so their weights cannot be told apart and have no standard errors. "
+            "Drop one (of dummy columns, the reference level's), or replace it by its difference from the others."
+        )

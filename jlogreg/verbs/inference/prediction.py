@@ -1,0 +1,126 @@
+"""Intervals for predicted probabilities."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jlogreg.boundary import limits
+from jlogreg.boundary.frames import is_sparse, read_features
+from jlogreg.boundary.precision import Call, call_in
+from jlogreg.verbs import display
+from jlogreg.verbs.inference.coordinates import Coordinates
+from jlogreg.verbs.result import Fit
+
+_CHUNK_ENTRIES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreErrors:
+    """`r` independent errors of the scores. They are measured from the data's centre, since a timestamp's distance
+    from 0 would cancel most digits of `x' cov x`."""
+
+    centre: np.ndarray  # (p,)
+    levels: np.ndarray  # (m, r)
+    slopes: np.ndarray  # (m, p, r), or (1, p, r) where the scores share their weights.
+
+    @staticmethod
+    def of(coordinates: Coordinates, root: np.ndarray) -> "ScoreErrors":
+        """From a factor of the covariance of the free parameters."""
+        (levels, vectors), sharing = coordinates.split(root.T), coordinates.sharing
+        slopes = sharing.slopes[: len(sharing.coef)] @ vectors @ coordinates.basis.T
+        return ScoreErrors(coordinates.centre, sharing.levels @ levels.T, np.moveaxis(slopes, 0, -1).copy())
+
+    def covariance(self, X: Any) -> np.ndarray:
+        """`(n, m, m)`."""
+        count, step = X.shape[0], max(1, _CHUNK_ENTRIES // (self.levels.size + X.shape[1]))
+        cov = np.empty((count, len(self.levels), len(self.levels)))
+        for start in range(0, count, step):
+            rows = X[start : start + step]
+            centred = (rows.toarray() if is_sparse(rows) else rows) - self.centre
+            errors = self.levels + (centred @ self.slopes).swapaxes(0, 1)
+            cov[start : start + step] = errors @ errors.swapaxes(1, 2)
+        return cov
+
+
+@dataclass(frozen=True, eq=False)
+class ProbabilityIntervals:
+    """`estimate`, `lower` and `upper`, each `(n, K)` like `predict_proba`, with the `classes` and the `level`."""
+
+    estimate: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    classes: np.ndarray
+    level: float
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """A row for each row of X and class."""
+        return display.to_frame(self._columns(), backend)
+
+    def __repr__(self) -> str:
+        return display.text_table(self._title(), self._columns())
+
+    def _repr_html_(self) -> str:
+        return display.html_table(self._title(), self._columns())
+
+    def _title(self) -> str:
+        return f"Probabilities with {100 * self.level:g}% intervals"
+
+    def _columns(self) -> dict[str, Any]:
+        rows, count = self.estimate.shape
+        values = {name: getattr(self, name).ravel() for name in ("estimate", "lower", "upper")}
+        return {"row": np.arange(rows).repeat(count), "class": np.tile(self.classes, rows), **values}
+
+
+def probability_intervals(fit: Fit, errors: ScoreErrors, X: Any, offset: Any, level: float) -> ProbabilityIntervals:
+    with call_in() as call:
+        if not call.plain:
+            raise TypeError("predict_interval needs known data: call it outside jit, grad and vmap.")
+        predictor = fit._predictor(call)
+        scores = predictor.scores(X, offset)
+        shape = (scores.shape[-1], len(fit.classes), len(errors.levels))
+        limits.check_size("The derivatives of the probabilities", shape, "Predict for fewer rows at a time.")
+        cov, quantile = errors.covariance(read_features(X, fit.schema.encoding)[0]), normal_quantile(level)
+        estimate = predictor.probabilities(scores.copy()).T
+        if fit.schema.multiclass == "binary":
+            reach = quantile * np.sqrt(cov[:, 0, 0])
+            ends = [predictor.probabilities(scores + side * reach).T for side in (-1, 1)]
+        else:
+            ends = _by_delta_method(estimate, np.asarray(_jacobian(fit, scores)).swapaxes(0, 1), cov, quantile)
+    return ProbabilityIntervals(estimate, np.minimum(*ends), np.maximum(*ends), fit.classes, level)
+
+
+def normal_quantile(level: Any) -> float:
+    from scipy import special
+
+    if isinstance(level, bool) or not isinstance(level, int | float | np.integer | np.floating):
+        raise TypeError(f"level must be a number, but it is {level!r}.")
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, as in 0.95, but it is {level}.")
+    return float(-special.ndtri((1 - float(level)) / 2))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _by_delta_method(p: np.ndarray, jacobian: np.ndarray, cov: np.ndarray, quantile: float) -> list[np.ndarray]:
+    """On the log-odds of each class against the rest, which keeps the interval within (0, 1)."""
+    from scipy import special
+
+    others = 1 - np.eye(p.shape[1])  # Summing the others keeps the digits that 1 - p would lose.
+    rest = p @ others
+    slopes = jacobian / p[..., None] - others @ jacobian / rest[..., None]
+    reach = quantile * np.sqrt(np.maximum(((slopes @ cov) * slopes).sum(-1), 0))
+    # Where a probability has underflowed, nothing is known of its interval.
+    return [np.nan_to_num(special.expit(np.log(p) - np.log(rest) + side * reach), nan=side > 0) for side in (-1, 1)]
+
+
+@jax.jit
+def _jacobian(fit: Fit, scores: jax.Array) -> jax.Array:
+    """`(K, n, m)`. Moving an intercept moves one score of every row."""
+
+    def probabilities(shift: jax.Array) -> jax.Array:
+        predictor = fit._predictor(Call(False, scores.dtype))._replace(intercept=fit.intercept + shift)
+        return predictor.probabilities(scores if fit.schema.multiclass == "ordinal" else scores + shift[:, None])
+
+    return jax.jacfwd(probabilities)(jnp.zeros_like(fit.intercept))

@@ -1,0 +1,170 @@
+"""`infer`: estimates with their standard errors, intervals and tests."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jlogreg.boundary import frames
+from jlogreg.boundary.assemble import Task, read_C, read_task
+from jlogreg.boundary.keywords import read_keywords, takes_model
+from jlogreg.boundary.precision import call_in
+from jlogreg.verbs import display, summary
+from jlogreg.verbs.inference.comparison import Span
+from jlogreg.verbs.inference.estimation import Study
+from jlogreg.verbs.inference.firth import Firth
+from jlogreg.verbs.inference.prediction import ScoreErrors, normal_quantile
+from jlogreg.verbs.inference.profile import profile_reach
+from jlogreg.verbs.inference.request import Request, read_request
+from jlogreg.verbs.inference.result import Inference
+from jlogreg.verbs.inference.sandwich import rounding_variance, sandwich_root
+from jlogreg.verbs.inference.separation import listed
+from jlogreg.verbs.inference.surface import Rows, Surface
+from jlogreg.verbs.result import Fit
+
+
+@takes_model
+def infer(
+    X: Any,
+    y: Any,
+    *,
+    C: Any = np.inf,
+    cov: str | None = None,
+    clusters: Any = None,
+    intervals: str = "wald",
+    firth: bool = False,
+    level: float = 0.95,
+    **model: Any,
+) -> Inference:
+    """Fit, by default with no penalty, and give each term a standard error, a p-value and an interval.
+
+    `cov` is "hessian" (observed information), "fisher" (expected) or "sandwich". By default it is the sandwich with
+    `clusters` (a label per row), `weights="sampling"`, class weights, or a loss that is not a library likelihood.
+    `intervals` is "wald" or "profile". `firth=True` reduces bias, and gives finite estimates on separated data.
+    A categorical column loses its first level. `tol` defaults to 1e-13, and the work is in float64 whatever `dtype`.
+
+    >>> table = infer([[0], [0], [1], [1]], [0, 1, 0, 1], sample_weight=[30, 10, 20, 20])
+    >>> table.odds_ratios().estimate.round(3).tolist(), table.se.round(3).tolist()
+    ([0.333, 3.0], [0.365, 0.483])
+    """
+    keywords = read_keywords(model)
+    keywords = replace(keywords, tol=1e-13 if keywords.tol is None else keywords.tol)
+    normal_quantile(level)
+    with call_in(keywords.dtype), call_in() as call:
+        if not call.plain:
+            raise TypeError("infer needs known data: call it outside jit, grad and vmap.")
+        frames.check_aligned(X=X, y=y, clusters=clusters)
+        C, task = read_C("C", C, 0, call.dtype), read_task(X, y, keywords, call, drop_first=True)
+        count = frames.read_table(X).shape[0]
+        request = read_request(task, keywords, count, C, cov, clusters, intervals, firth, float(level))
+        study = Study.of(task, keywords, count, C)
+        objective = study.firth(request.unit) if firth else study.surface
+        _check_supported(study, request, objective)
+        fit, beta = study.firth_solution(objective, call) if isinstance(objective, Firth) else study.minimum(call)
+        _check_inside_bounds(task, fit)
+        return _tabulate(study, request, objective, fit, beta)
+
+
+def _check_supported(study: Study, request: Request, objective: Surface | Firth) -> None:
+    if (request.firth or request.cov == "fisher") and not study.surface.is_likelihood(study.start()):
+        asked = "firth=True" if request.firth else "cov='fisher'"
+        raise ValueError(f"{asked} needs a loss that is a negative log-likelihood, and this loss is not one.")
+    if isinstance(objective, Firth) and request.intervals == "profile" and not objective.canonical:
+        raise ValueError(
+            "intervals='profile' needs a penalised likelihood, and Firth's adjustment is one only for the library's "
+            "binary and softmax logit. Use intervals='wald'."
+        )
+    if request.firth and request.cov == "sandwich" and (found := study.separation()):
+        raise ValueError(
+            f"{found.message} Those rows have no residuals for the sandwich to measure, so its errors would be far "
+            "too small, even with firth=True. Merge or drop those features, or if the rows are independent and "
+            "the objective is their likelihood, pass cov='hessian'."
+        )
+
+
+def _check_inside_bounds(task: Task, fit: Fit) -> None:
+    if task.problem.bounds is not None:
+        lower, upper = task.problem.bounds
+        held = np.flatnonzero(np.atleast_2d((fit.coef <= lower) | (fit.coef >= upper)).any(0))
+        if len(held):
+            labels = display.feature_labels(fit.schema, fit.coef.shape[-1])
+            raise ValueError(
+                f"The bounds hold the weights of {listed([labels[j] for j in held])}. An estimate at a bound is not "
+                "normally distributed, so no valid error or interval exists. Drop the bounds, or see how often they "
+                "hold with jl.bootstrap."
+            )
+
+
+def _tabulate(study: Study, request: Request, objective: Surface | Firth, fit: Fit, beta: np.ndarray) -> Inference:
+    from scipy import special
+
+    surface, coordinates, intercept = study.surface, study.surface.coordinates, bool(study.model.fit_intercept)
+    names = tuple(summary._estimates(fit)[0][0 if intercept else 1 :])
+    estimate = _terms(fit, np.atleast_2d(fit.coef), np.atleast_1d(fit.intercept), intercept)
+    terms = _terms(fit, *coordinates.to_user(np.eye(len(beta))), intercept).reshape(len(beta), -1).T
+    rows = surface.rows(beta, curved=True)
+    root, df = _covariance_root(study, request, rows, beta, terms, np.resize(names, len(terms)))
+    errors = terms @ root
+    se = np.hypot.reduce(errors, axis=1, initial=0).reshape(estimate.shape)
+    quantile = normal_quantile(request.level)
+    reach = np.array([-quantile, quantile])
+    if request.intervals == "profile":
+        reach = profile_reach(objective, beta, root, terms / se.reshape(-1, 1), quantile, study.model.progress)
+        reach = reach.reshape(*se.shape, 2)
+
+    log_likelihood = -rows.losses @ surface.weights if surface.is_likelihood(beta) else np.nan
+    saturated = special.xlogy(surface.shares, surface.shares).sum(0) @ surface.weights
+    comparable = request.cov != "sandwich" and not (request.firth or surface.penalised or np.isnan(log_likelihood))
+    with np.errstate(invalid="ignore", over="ignore"):
+        p, cov = 2 * special.ndtr(-abs(estimate / se)), errors @ errors.T
+    return Inference(
+        estimate=estimate,
+        p=p,
+        ci=estimate[..., None] + se[..., None] * reach,
+        level=request.level,
+        terms=names,
+        notes=request.notes,
+        fit=fit,
+        se=se,
+        cov=cov,
+        log_likelihood=float(log_likelihood),
+        deviance=float(np.maximum(2 * (saturated - log_likelihood), 0)),
+        df=df,
+        n=float(request.counts.sum()),
+        cov_type=request.cov,
+        intervals=request.intervals,
+        firth=request.firth,
+        _errors=ScoreErrors.of(coordinates, root),
+        _span=Span.of(surface) if comparable else None,
+    )
+
+
+def _covariance_root(
+    study: Study, request: Request, rows: Rows, beta: np.ndarray, terms: np.ndarray, names: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """A factor of the covariance of `beta`, and the effective number of parameters."""
+    surface = study.surface
+    information = surface.expected(surface.outcomes(beta)) if request.cov == "fisher" else surface.observed(rows)
+    root = study.root_of_inverse(information + surface.penalty_hessian(beta))
+    bread = root @ root.T
+    df = float((bread * information).sum()) if surface.penalised else len(beta)
+    if request.cov != "sandwich":
+        return root, df
+    root, units = sandwich_root(surface, rows, bread, request), terms / abs(terms).max(1, keepdims=True)
+    blind = ((units @ root) ** 2).sum(1) < rounding_variance(surface, rows, information, bread, request, units)
+    if blind.any():
+        unit = "row" if request.clusters is None else "cluster"
+        raise ValueError(
+            f"The sandwich cannot measure the errors of {listed(list(dict.fromkeys(names[blind].tolist())))}: each "
+            f"{unit} that bears on them is fitted exactly, as when a column marks a single {unit}. "
+            f"It needs more {unit}s, or fewer columns."
+        )
+    return root, df
+
+
+def _terms(fit: Fit, coef: np.ndarray, levels: np.ndarray, intercept: bool) -> np.ndarray:
+    """The table's entries, from weights and intercepts that have an axis over the scores, after any leading axes."""
+    if fit.schema.multiclass != "softmax":
+        return np.concatenate([levels if intercept else levels[..., :0], coef[..., 0, :]], axis=-1)
+    by_class = np.concatenate([levels[..., None], coef], axis=-1) if intercept else coef
+    return by_class[..., 1:, :] - by_class[..., :1, :]
