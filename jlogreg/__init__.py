@@ -1,5 +1,7 @@
 """Logistic regression and its relatives in JAX: any loss you can write, fast, and never silently wrong."""
 
+import importlib
+
 from jlogreg import datasets, links, losses, metrics, penalties, plot, solvers
 from jlogreg.files import load, save
 from jlogreg.solvers.status import Status
@@ -45,3 +47,10 @@ __all__ = [
     "solvers",
     "trace",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`jl.sklearn` is imported on first use, since scikit-learn is optional and slow to import."""
+    if name == "sklearn":
+        return importlib.import_module("jlogreg.sklearn")
+    raise AttributeError(f"module 'jlogreg' has no attribute {name!r}")

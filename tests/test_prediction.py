@@ -22,14 +22,10 @@ X = RNG.normal(size=(50, 3)) * (RNG.random((50, 3)) < 0.6)
 COEF, COEFS = np.array([1.0, -2.0, 0.5]), RNG.normal(size=(4, 3))
 
 
-class Ordered(Schema):
-    class_axis = ()
-
-
 def model(multiclass, coef, intercept, link=jl.links.logit):
     classes = Classes.of(np.arange(2 if multiclass == "binary" else 4))
     numbers = map(np.asarray, (coef, intercept, 1.0, 0.0, 0, 1))
-    return jl.Fit(*numbers, link, (Ordered if multiclass == "ordinal" else Schema)(classes, None, multiclass, False))
+    return jl.Fit(*numbers, link, Schema(classes, None, multiclass, False))
 
 
 def stacked(*fits):

@@ -120,15 +120,15 @@ def _recognised(given: Any, probes: np.ndarray) -> Link:
 def _checked(fit: Fit) -> Fit:
     """The fit with its link in every lane, if its parts agree."""
     schema, lanes, count = fit.schema, fit.C.shape, len(fit.schema.classes.values)
-    levels = {"binary": (), "softmax": (count,), "ovr": (count,), "ordinal": (count - 1,)}[schema.multiclass]
     features = (
         fit.coef.shape[-1] if schema.encoding is None else sum(column.width for column in schema.encoding.columns)
     )
     parts = fit.coef, fit.intercept, fit.objective, fit.status, fit.n_iter
     if (
-        [part.shape for part in parts] != [(*lanes, *schema.class_axis, features), (*lanes, *levels), *[lanes] * 3]
+        [part.shape for part in parts]
+        != [(*lanes, *schema.class_axis, features), lanes + schema.intercept_shape, *[lanes] * 3]
         or "".join(part.dtype.kind for part in (fit.C, *parts)) != "ffffii"
-        or (schema.multiclass == "binary") != (count == 2)
+        or schema.multiclass not in (("binary",) if count == 2 else ("softmax", "ovr", "ordinal"))
         or not np.isin(fit.status, list(Status)).all()
         or not isinstance(fit.link, Link)
     ):

@@ -14,7 +14,7 @@ from jlogreg._terms import full_precision
 from jlogreg.boundary import limits
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
 from jlogreg.boundary.assemble import Schema
-from jlogreg.boundary.features import finite_rows, refuse_non_finite
+from jlogreg.boundary.features import finite_rows, non_finite_message, refuse_non_finite
 from jlogreg.boundary.frames import Names, check_aligned, is_sparse, read_features
 from jlogreg.boundary.precision import Call
 from jlogreg.boundary.rows import read_offset
@@ -153,11 +153,9 @@ def _check_finite(X: Any, names: Names | None) -> None:
     if not is_sparse(X):
         if not finite_rows(X).all():
             refuse_non_finite(X, names)
-    elif not np.isfinite(X.data).all():
-        entries, first = X.tocoo(), np.isfinite(X.data).argmin()
-        raise ValueError(
-            f"X must be finite, but it has NaN or inf at row {entries.row[first]}, column {entries.col[first]}."
-        )
+    elif (bad := ~np.isfinite(X.data)).any():
+        entries, first = X.tocoo(), bad.argmax()
+        raise ValueError(non_finite_message(X.data[first], entries.row[first], entries.col[first], bad.sum()))
 
 
 @np.errstate(all="ignore")
