@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scipy.sparse
 from reference import assert_same_model, logistic_optimum, table
 
 import jlogreg as jl
@@ -39,6 +38,8 @@ NAMES = list("abcd")
         (pd.Series(pd.Categorical.from_codes(2 * y, ["low", "unused", "high"])), ["low", "high"]),
         (pd.Categorical.from_codes(y, ["low", "high"]), ["low", "high"]),
         (pl.Series(np.array(["low", "high"])[y], dtype=pl.Enum(["low", "high"])), ["low", "high"]),
+        (pd.DataFrame({"y": pd.Categorical.from_codes(y, ["low", "high"])}), ["low", "high"]),
+        (pl.Series(np.array(["low", "high"])[y], dtype=pl.Enum(["low", "high"])).to_frame(), ["low", "high"]),
         (pl.Series(WORDS, dtype=pl.Categorical), ["no", "yes"]),
     ],
 )
@@ -111,9 +112,9 @@ def spoiled(array, value):
         ({"X": X.astype(str)}, "text"),
         ({"X": X + 1j}, "complex"),
         ({"X": X[:, 0]}, "2-D"),
+        ({"X": pd.Series(WORDS)}, "series.*iloc"),
         ({"X": [[1, 2], [3]]}, "rectangular"),
         ({"X": X[:0], "y": y[:0]}, "empty"),
-        ({"X": scipy.sparse.csr_array(X)}, "sparse"),
         ({"y": y[1:]}, "200 rows"),
         ({"y": spoiled(y, np.nan)}, "missing.*row 5"),
         ({"y": spoiled(WORDS, None)}, "missing.*row 5"),

@@ -66,9 +66,8 @@ def as_numbers(name: str, value: Any) -> Any:
     if jnp.issubdtype(array.dtype, jnp.floating):  # Such as bfloat16.
         return array.astype(np.float32)
     if kind in "US" or (kind == "O" and any(isinstance(item, str | bytes) for item in array.flat)):
-        raise TypeError(
-            f"{name} must hold numbers, but it holds text. Convert numbers, and encode categories as columns."
-        )
+        cure = " For categories, pass a pandas or Polars frame." if name == "X" else ""
+        raise TypeError(f"{name} must hold numbers, but it holds text.{cure}")
     if kind != "O":
         raise TypeError(f"{name} must hold numbers, but its dtype is {array.dtype}.")
     try:

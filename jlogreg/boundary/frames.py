@@ -29,10 +29,11 @@ def read_table(X: Any, canonical: bool = True) -> Any:
             raise ValueError(f"X has duplicate column names. {error}") from error
     if hasattr(type(X), "collect"):
         raise TypeError("X is a lazy frame: pass X.collect().")
+    if hasattr(type(X), "to_frame"):
+        raise ValueError("X must be 2-D, but it is a series. Keep it a frame, as in X[['age']] or X.iloc[[0]].")
     matrix = X if is_sparse(X) else as_numbers("X", X)
     if matrix.ndim != 2:
-        cure = "X.to_frame()." if hasattr(X, "to_frame") else "X[:, None] for one feature, or X[None] for one row."
-        hint = f" Use {cure}" if matrix.ndim == 1 else ""
+        hint = " Use X[:, None] for one feature, or X[None] for one row." if matrix.ndim == 1 else ""
         raise ValueError(f"X must be 2-D, rows by features, but its shape is {matrix.shape}.{hint}")
     return _as_csr(matrix, canonical) if is_sparse(matrix) else matrix
 
@@ -74,6 +75,8 @@ def category_order(y: Any) -> list[Any] | None:
     """The levels of a categorical y, in its own order."""
     if isinstance(y, np.ndarray):
         return None
+    if is_into_dataframe(y) and y.shape[1] == 1:
+        y = nw.from_native(y, eager_only=True)[:, 0].to_native()
     if is_into_series(y) and nw.from_native(y, series_only=True).dtype == nw.Enum:
         return list(nw.from_native(y, series_only=True).dtype.categories)  # type: ignore[attr-defined]
     levels = getattr(getattr(y, "dtype", None), "categories", None)

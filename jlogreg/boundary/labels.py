@@ -39,7 +39,7 @@ def read_labels(y: Any, classes: Any, rows: int, live: np.ndarray | None, dtype:
     if order is not None and not all(isinstance(level, str | numbers.Real | np.bool_) for level in order):
         # Such as the intervals of `pandas.cut`, which go by their text.
         texts = {level: str(level) for level in order}
-        order, y = list(texts.values()), np.array([texts.get(label) for label in y.tolist()], object)
+        order, y = list(texts.values()), np.array([texts.get(label) for label in y.ravel().tolist()], object)
     named = None if classes is None else _read_classes(classes)
     if y.ndim == 2 and y.shape[1] > 1 and len(y) == rows:
         return _from_probabilities(as_numbers("y", y), named, live, dtype)
