@@ -4,6 +4,7 @@ import itertools
 import numbers
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -83,19 +84,16 @@ def bootstrap(
 
 def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.ndarray, show: bool) -> Estimate:
     if C.ndim:
-        draws = (next(shares) for _ in chunks(total, 1, "Resamples", show))
-        return jax.tree.map(lambda *parts: np.stack(parts), *refits.each(lambda drawn: refits.path(drawn, C), draws))
+        paths = zip(chunks(total, 1, "Resamples", show), refits.each(partial(refits.path, Cs=C), shares), strict=True)
+        return jax.tree.map(lambda *parts: np.stack(parts), *(path for _, path in paths))
     problem = refits.task.problem
     # A size that does not depend on the number of resamples lets a trial run compile for the real one.
-    size = int(
-        np.clip(
-            _CHUNK_ENTRIES // ((problem.design.entries + 32 * len(problem.weights)) * problem.n_scores), 1, _MOST_LANES
-        )
-    )
+    per_lane = (problem.design.entries + 32 * len(problem.weights)) * problem.n_scores
+    size = int(np.clip(_CHUNK_ENTRIES // per_lane, 1, _MOST_LANES))
     size -= size % _BLOCK if size > _BLOCK else 0
-    draws = (
-        np.stack([next(shares) for _ in piece]).take(np.arange(size), axis=0, mode="clip")
-        for piece in chunks(total, size, "Resamples", show)
+    blocks = (
+        np.stack(list(itertools.islice(shares, size))).take(np.arange(size), axis=0, mode="clip")
+        for _ in range(0, total, size)
     )
-    found = refits.each(lambda drawn: refits.fits(drawn, C), draws)
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *found)
+    fits = zip(chunks(total, size, "Resamples", show), refits.each(partial(refits.fits, C=C), blocks), strict=True)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *(fit for _, fit in fits))
