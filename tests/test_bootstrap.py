@@ -124,6 +124,14 @@ def test_failed_resamples_are_counted_and_left_out(drawn):
         hopeless.interval()
 
 
+def test_a_resample_that_lacks_a_level_says_nothing_of_its_weight(drawn):
+    with pytest.warns(jl.ConvergenceWarning, match="feature constant"):
+        found = jl.bootstrap(
+            np.c_[X[:, :3], GROUPS < 2], 0.1 + 0.8 * Y, key=0, n_resamples=50, C=np.inf, clusters=GROUPS
+        )
+    np.testing.assert_array_equal(found.converged, np.array(drawn)[:, :8].any(1))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("multiclass", ["softmax", "ovr", "ordinal"])
 def test_three_classes(multiclass, drawn):

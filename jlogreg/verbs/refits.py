@@ -16,6 +16,7 @@ from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.units import Units
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.driver import Method
+from jlogreg.solvers.status import Status
 from jlogreg.verbs import programs
 from jlogreg.verbs.programs import Estimate
 
@@ -70,6 +71,13 @@ class Refits(NamedTuple):
         """A fit for each row of `shares`."""
         return jax.tree.map(np.asarray, _fits(self.task.problem, self.method, C, *self._lanes(shares), self.ovr))
 
+    def checked(self, found: Estimate, shares: np.ndarray, C: np.ndarray) -> Estimate:
+        """Fail unpenalised fits in which a feature has become constant, since its weight is then arbitrary."""
+        if np.isfinite(C).all():
+            return found
+        lost = np.asarray(_loses_feature(self.task.problem, self._lanes(np.atleast_2d(shares))[0])) & np.isinf(C)
+        return found._replace(status=np.where(lost, Status.INVALID_INPUT, found.status).astype(found.status.dtype))
+
     def _lanes(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         problem = self.task.problem
         weights = np.zeros((len(shares), len(problem.weights)), problem.dtype)
@@ -84,3 +92,9 @@ def _fits(problem: Problem, method: Method, C: Array, weights: Array, valid: Arr
         return programs.fit(replace(problem, weights=weights, valid=valid), method, C, None, ovr)
 
     return jax.vmap(lane)(weights, valid)
+
+
+@jax.jit
+def _loses_feature(problem: Problem, weights: Array) -> Array:
+    spread = problem.design.spread
+    return ((spread(problem.weights) > 0) & (jax.vmap(spread)(weights) == 0)).any(1)

@@ -70,7 +70,7 @@ class Bootstrap:
         lines = [
             f"{self.n_failed:,} of {len(self):,} resamples failed. Summaries leave the failed fits out, and since "
             "those tend to be the extreme ones, intervals may be too narrow.",
-            f"{lacking:,} drew no row of some class." if lacking else "",
+            f"{lacking:,} drew no row of some class, or left a feature constant at C = inf." if lacking else "",
             describe_failures(np.where(status == Status.INVALID_INPUT, Status.CONVERGED, status), self.fits.C),
         ]
         return "\n".join(line for line in lines if line)

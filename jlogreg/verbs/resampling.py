@@ -4,7 +4,6 @@ import itertools
 import numbers
 import warnings
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import jax
@@ -83,8 +82,11 @@ def bootstrap(
 
 
 def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.ndarray, show: bool) -> Estimate:
+    def refit(drawn: np.ndarray) -> Estimate:
+        return refits.checked((refits.path if C.ndim else refits.fits)(drawn, C), drawn, C)
+
     if C.ndim:
-        paths = zip(chunks(total, 1, "Resamples", show), refits.each(partial(refits.path, Cs=C), shares), strict=True)
+        paths = zip(chunks(total, 1, "Resamples", show), refits.each(refit, shares), strict=True)
         return jax.tree.map(lambda *parts: np.stack(parts), *(path for _, path in paths))
     problem = refits.task.problem
     # A size that does not depend on the number of resamples lets a trial run compile for the real one.
@@ -95,5 +97,5 @@ def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.nd
         np.stack(list(itertools.islice(shares, size))).take(np.arange(size), axis=0, mode="clip")
         for _ in range(0, total, size)
     )
-    fits = zip(chunks(total, size, "Resamples", show), refits.each(partial(refits.fits, C=C), blocks), strict=True)
+    fits = zip(chunks(total, size, "Resamples", show), refits.each(refit, blocks), strict=True)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *(fit for _, fit in fits))
