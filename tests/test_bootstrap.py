@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jlogreg as jl
 from jlogreg.verbs import resampling
+from jlogreg.verbs.refits import Refits
 
 X, Y = table()
 CS = np.array([1.0, 0.01, 100.0, 0.1])
@@ -191,3 +192,18 @@ def test_bad_summaries_are_refused(found):
         found.interval(0.9)
     with pytest.raises(TypeError, match="statistic must hold numbers"):
         found.interval(lambda fit: fit.message)
+
+
+def test_an_interrupt_ends_the_work(monkeypatch):
+    calls, fits = [], Refits.fits
+
+    def interrupted(*arguments):
+        calls.append(None)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return fits(*arguments)
+
+    monkeypatch.setattr(Refits, "fits", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jl.bootstrap(X, Y, key=0, n_resamples=10**6)
+    assert len(calls) < 20

@@ -97,7 +97,7 @@ class Bootstrap:
 
         def ends(values: np.ndarray, fit: Fit) -> np.ndarray:
             found = np.moveaxis(np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0), 0, -1)
-            if self.subsample is None:
+            if self._stretch == 1:
                 return found
             centre = self._values(statistic, fit)[..., None]
             return centre + self._stretch * (found - centre)
@@ -144,7 +144,7 @@ class Bootstrap:
     @property
     def _stretch(self) -> float:
         """Turns the spread of subsamples around the data into that of the data around the truth. It is 1 for halves."""
-        return 1.0 if self.subsample is None else (self.subsample / (1 - self.subsample)) ** 0.5
+        return 1.0 if self.subsample is None or self.selects else (self.subsample / (1 - self.subsample)) ** 0.5
 
     def _values(self, statistic: Statistic | None, fit: Fit) -> np.ndarray:
         if statistic is None:
