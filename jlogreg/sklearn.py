@@ -169,7 +169,8 @@ class LogisticRegressionCV(_Classifier):
         X, y = self._read_table(X, y, sample_weight, groups)
         keywords = self._keywords() | {"sample_weight": sample_weight}
         Cs, cv, metric, cautious = map(keywords.pop, ("Cs", "cv", "metric", "one_standard_error"))
-        if not isinstance(cv, str | int | np.integer):
+        # With a count, scikit-learn's splitter would ignore the groups.
+        if not (isinstance(cv, str) or (isinstance(cv, int | np.integer) and groups is not None)):
             cv, groups = _fold_ids(check_cv(cv, y, classifier=True).split(X, y, groups), len(y)), None
         found = cross_validate(X, y, Cs, folds=cv, groups=groups, metric=metric, **keywords)
         self.cross_validation_, self.scores_, self.Cs_ = found, found.scores, found.Cs

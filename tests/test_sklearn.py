@@ -63,7 +63,7 @@ def test_a_grid_search_over_a_pipeline_agrees_with_scikit_learns():
     np.testing.assert_allclose(*found, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("cv", "groups"), [(KFold(4), None), (GroupKFold(4), np.arange(200) % 8)])
+@pytest.mark.parametrize(("cv", "groups"), [(4, None), (KFold(4), None), (GroupKFold(4), np.arange(200) % 8)])
 def test_cross_validation_follows_a_splitter(cv, groups):
     ours = LogisticRegressionCV(Cs=CS, cv=cv).fit(X, y, groups=groups)
     theirs = GridSearchCV(linear_model.LogisticRegression(**PEER), {"C": CS}, scoring="neg_log_loss", cv=cv)
@@ -74,7 +74,7 @@ def test_cross_validation_follows_a_splitter(cv, groups):
 
 
 def test_the_one_standard_error_rule_can_be_chosen():
-    model = LogisticRegressionCV(Cs=np.logspace(-2, 2, 5) * 0.3, one_standard_error=True).fit(X, y)
+    model = LogisticRegressionCV(Cs=[0.03, 0.06, 0.1, 0.3, 10.0], one_standard_error=True).fit(X, y)
     assert model.C_ == model.cross_validation_.best_C_1se < model.cross_validation_.best_C
     np.testing.assert_allclose(model.coef_[0], jl.fit(X, y, C=model.C_).coef, atol=1e-4)
 
@@ -87,6 +87,6 @@ def test_splits_that_are_not_folds_are_refused(cv):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jlogreg.GridEdgeWarning")
-@pytest.mark.parametrize("model", [LogisticRegression(), LogisticRegressionCV(Cs=3, cv=3)], ids=["one C", "CV"])
+@pytest.mark.parametrize("model", [LogisticRegression(), LogisticRegressionCV()], ids=["one C", "CV"])
 def test_scikit_learns_checks(model):
     check_estimator(model, on_skip=None)
