@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -76,7 +76,8 @@ class Refits(NamedTuple):
         if np.isfinite(C).all():
             return found
         lost = np.asarray(_loses_feature(self.task.problem, self._lanes(np.atleast_2d(shares))[0])) & np.isinf(C)
-        return found._replace(status=np.where(lost, Status.INVALID_INPUT, found.status).astype(found.status.dtype))
+        status: Any = np.where(lost, Status.INVALID_INPUT, found.status).astype(found.status.dtype)
+        return found._replace(status=status)
 
     def _lanes(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         problem = self.task.problem

@@ -15,6 +15,7 @@ from jlogreg.boundary.assemble import Task
 from jlogreg.boundary.features import padded_length
 from jlogreg.boundary.units import Units
 from jlogreg.metrics.formulas import BY_ROW, Reading, measure
+from jlogreg.problem.dense import Dense
 from jlogreg.problem.objective import Parameters, Problem
 
 _NAMES = ("loss", *metrics.Metrics._fields)
@@ -104,7 +105,13 @@ class Scorer(NamedTuple):
 
 @jax.jit(static_argnums=3)
 def _scores(problem: Problem, parameters: Parameters, rows: Array, ovr: bool) -> tuple[Array, Array]:
-    scores = jax.vmap(lambda *one: problem.scores(problem.from_user(one))[:, rows])(*parameters)
+    design, thetas = problem.design, jax.vmap(problem.from_user)(parameters)
+    if isinstance(design, Dense) and 2 * len(rows) < design.shape[0] and design.entries < _BLOCK_ENTRIES:
+        # Copying a small fold's rows is quicker than scoring every row.
+        scores = jax.vmap(replace(design, matrix=design.matrix[rows]).scores)(thetas)
+        scores = scores if problem.offset is None else scores + problem.offset[:, rows]
+    else:
+        scores = jax.vmap(problem.scores)(thetas)[..., rows]
     z = scores[:, 0] if scores.shape[1] == 1 else scores.swapaxes(1, 2)
     return z, _losses_of(problem, z, rows, ovr)
 
