@@ -177,6 +177,14 @@ def test_profile_intervals_end_where_the_objective_has_risen_enough(C):
     assert_profiles(found, lambda b: logistic_objective(X, y, b[1:], b[0], C), range(5))
 
 
+def test_with_huge_counts_the_profile_is_a_parabola():
+    for weight in (1e7, 1e9):
+        found = jl.infer(X, y, sample_weight=weight, intervals="profile")
+        assert_allclose((found.ci - found.estimate[:, None]) / found.se[:, None] / [-Z, Z], 1, rtol=1e-3)
+    with pytest.raises(ValueError, match="rounding"):
+        jl.infer(X, y, sample_weight=1e14, intervals="profile")
+
+
 def test_a_smooth_penalty_acts_as_a_prior():
     twins = np.c_[X[:, :3], X[:, 0]]
     found, (coef, intercept) = jl.infer(twins, y, C=0.1), logistic_optimum(twins, y, 0.1)
@@ -208,6 +216,15 @@ def test_separated_data_are_sent_to_firth(data):
     assert_allclose(found.fit.coef, found.estimate[1:])
     with pytest.raises(ValueError, match="no residuals"):
         jl.infer(data, y, firth=True, clusters=groups)
+
+
+@slow
+def test_a_firth_profile_finds_the_lower_of_two_valleys():
+    data = np.c_[X[:, :3], y + X[:, 3] / 10]
+    found, cost = jl.infer(data, y, firth=True, intervals="profile"), jeffreys(sm.add_constant(data))
+    starts = 3 * found.estimate + 3 * np.random.default_rng(0).normal(size=(12, 5))
+    least = min(held_minimum(cost, start, 0, found.ci[0, 0]) for start in starts)
+    assert_allclose(least - cost(found.estimate), CUTOFF, rtol=1e-4)
 
 
 def test_firth_adds_a_half_to_each_cell_of_a_saturated_table():

@@ -85,4 +85,5 @@ def _annotate(axes: Axes, table: Inference | OddsRatios, handles: list[Any], edg
         axes.set_title(f"against {classes[0]}", **LITERAL)
         legend(axes, handles, [str(name) for name in classes[1:]], loc="upper left", bbox_to_anchor=(1, 1))
     else:
-        axes.set_title(f"{classes[-1]} {'against' if len(classes) == 2 else 'above'} {classes[0]}", **LITERAL)
+        title = f"{classes[1]} against {classes[0]}" if len(classes) == 2 else f"from {classes[0]} to {classes[-1]}"
+        axes.set_title(title, **LITERAL)

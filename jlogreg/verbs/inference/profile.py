@@ -21,6 +21,8 @@ def profile_reach(
     `root` is a factor of the covariance of `beta`, and row `i` of `terms` maps `beta` to term `i` over its error.
     """
     least = descend(objective.value_and_gradient, lambda _: None, beta, root @ root.T, 1e-13, 100).value
+    if abs(least) > 1e12:
+        raise ValueError("The weights are so large that rounding hides the profile likelihood. Use intervals='wald'.")
     reach = np.empty((len(terms), 2))
     for (i,) in chunks(len(terms), 1, "Profiles", show):
         reach[i] = [side * _Profile(objective, beta, root, side * terms[i], least).end(quantile) for side in (-1, 1)]
@@ -59,7 +61,8 @@ class _Profile:
             if abs(target - here) > 1e-3:
                 heading = (stop.beta - beta) / (target - here)
             here, beta = target, stop.beta
-            rise, slope = np.sqrt(2 * max(stop.value - self.least, 0)), stop.gradient @ self.axis
+            rise = np.sqrt(2 * max(stop.value - self.least, 0))
+            slope = self.objective.value_and_gradient(beta)[1] @ self.axis
             low, high = (here, high) if rise < quantile else (low, here)
             target = here + (quantile - rise) * rise / slope if slope > 0 and rise > 0 else np.inf
             if abs(target - here) < 1e-5 * here:
@@ -71,8 +74,18 @@ class _Profile:
         raise ConvergenceError("The profile likelihood could not be followed to its end. Use intervals='wald'.")
 
     def _held(self, start: np.ndarray, distance: float, goal: float) -> Stop:
-        start = start + (distance - self.term @ (start - self.centre)) * self.axis
-        return descend(self.objective.value_and_gradient, self._metric, start, self.inverse, goal, 300)
+        """The minimum with the term at `distance`."""
+
+        def placed(beta: np.ndarray) -> np.ndarray:
+            return beta + (distance - self.term @ (beta - self.centre)) * self.axis
+
+        def evaluate(beta: np.ndarray) -> tuple[float, np.ndarray]:
+            # The objective falls steeply along the term, so a step that rounding had tilted that way would run off.
+            value, gradient = self.objective.value_and_gradient(placed(beta))
+            return value, gradient - (gradient @ self.axis) * self.term
+
+        stop = descend(evaluate, self._metric, placed(start), self.inverse, goal, 300)
+        return stop._replace(beta=placed(stop.beta))
 
     def _metric(self, beta: np.ndarray) -> np.ndarray | None:
         # Extra curvature along the term changes nothing once the term is held, but keeps the matrix invertible.
