@@ -299,6 +299,7 @@ def ordinal_cost(b, *model):
     return -np.log(ordinal_probabilities(b, *model)[np.arange(len(X)), y3].clip(1e-300)).sum()
 
 
+@slow
 def test_ordinal_thresholds_come_first():
     found = jl.infer(X, y3, multiclass="ordinal", intervals="profile")
     assert found.terms[:3] == ("0|1", "1|2", "x0")
@@ -324,6 +325,7 @@ def test_ordinal_expected_information_with_a_link_and_an_offset():
     assert_allclose(found.log_likelihood, -ordinal_cost(b, *model))
 
 
+@slow
 def test_ordinal_firth_adds_a_half_to_the_outer_classes():
     found = jl.infer(np.zeros((4, 0)), [0, 1, 2, 3], sample_weight=[1, 5, 1, 3], multiclass="ordinal", firth=True)
     assert_allclose(found.estimate, special.logit(np.array([1.5, 6.5, 7.5]) / 11), rtol=1e-8)
@@ -349,6 +351,7 @@ def test_a_saved_table_still_predicts_and_compares(tmp_path):
     assert loaded.likelihood_ratio_test(small).p == found.likelihood_ratio_test(small).p
 
 
+@slow
 def test_nested_models_are_compared_whatever_their_columns_are_called():
     small = np.c_[X[:, 0] + X[:, 1], 1e9 + X[:, 2]]
     large, reduced = jl.infer(X, y), jl.infer(small, y)

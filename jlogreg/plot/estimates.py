@@ -75,7 +75,7 @@ def _annotate(axes: Axes, table: Inference | OddsRatios, handles: list[Any], edg
     if ratios:
         decades = np.ptp(np.log10(edges))
         steps = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(6) if decades < 1 else steps)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(8, steps=[1, 2, 5, 10]) if decades < 1 else steps)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_locator(ticker.NullLocator())
     caveat = " (penalised: biased)" if np.isfinite(table.fit.C) else ""

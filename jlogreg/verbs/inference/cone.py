@@ -112,14 +112,19 @@ class Cone:
             sizes = abs(plain.split(beta)[1]).max(0)
             return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
 
-        best = on(np.arange(plain.columns.shape[1]))
-        if best is None:
+        def on_leading(features: np.ndarray) -> np.ndarray | None:
+            """The least L1 norm also takes in features that merely widen the gap. Try the largest 1, 2, 4, ..."""
+            attempts = (on(features[: 2**power]) for power in range(max(len(features) - 1, 0).bit_length()))
+            return next((found for found in attempts if found is not None), None)
+
+        rough = _least_norm(cost, cost >= 0, margins.matrix(self.working), strict[self.working] * 1.0)
+        if rough is None:
             return None
-        # The least L1 norm also takes in features that merely widen the gap. Try the largest 1, 2, 4, ... alone.
-        features, count = ranked(best), 1
-        while count < len(features) and (found := on(features[:count])) is None:
-            count *= 2
-        if count < len(features) and found is not None:
+        best = on_leading(ranked(rough))
+        if best is None and (best := on(np.arange(plain.columns.shape[1]))) is None:
+            return None
+        features = ranked(best)
+        if len(features) > _ONE_BY_ONE and (found := on_leading(features)) is not None:
             best, features = found, ranked(found)
         for feature in features[::-1] if 1 < len(features) <= _ONE_BY_ONE else []:
             if feature in features and (found := on(features[features != feature])) is not None:
