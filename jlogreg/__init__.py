@@ -10,6 +10,7 @@ from jlogreg.verbs.grid import grid
 from jlogreg.verbs.inference.result import Inference
 from jlogreg.verbs.inference.separation import Separation, separation
 from jlogreg.verbs.inference.verb import infer
+from jlogreg.verbs.minibatch import fit_batches
 from jlogreg.verbs.objective import objective
 from jlogreg.verbs.report import ConvergenceError, ConvergenceWarning
 from jlogreg.verbs.resampled import Bootstrap
@@ -32,6 +33,7 @@ __all__ = [
     "cross_validate",
     "datasets",
     "fit",
+    "fit_batches",
     "grid",
     "infer",
     "links",

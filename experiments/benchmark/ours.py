@@ -18,6 +18,10 @@ import jlogreg as jl
 
 
 def solver_of(work: Workload, **model: Any) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+    if work.group_size > 1:
+        model["penalty"] = jl.penalties.group_lasso(np.arange(work.X.shape[1]) // work.group_size)
+    elif work.l1_ratio:
+        model["penalty"] = jl.penalties.l1 if work.l1_ratio == 1 else jl.penalties.elastic_net(work.l1_ratio)
     refit = jax.jit(jax.vmap(lambda X, w: jl.fit(X, work.y, C=work.Cs[0], sample_weight=w, **model), (None, 0)))
 
     def run() -> tuple[np.ndarray, np.ndarray]:

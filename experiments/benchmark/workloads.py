@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 L2_GRID = np.logspace(-4, 2, 100)
 
@@ -12,7 +14,7 @@ L2_GRID = np.logspace(-4, 2, 100)
 class Workload:
     """One fit for each C, or for each row of `weights`."""
 
-    X: np.ndarray
+    X: Any  # Dense, or CSR.
     y: np.ndarray
     Cs: np.ndarray
     weights: np.ndarray | None = None
@@ -67,6 +69,24 @@ def synthetic(rows: int, features: int, classes: int = 2, seed: int = 0) -> tupl
     return X, np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
 
 
+def words(rows: int, features: int, length: int = 50, seed: int = 0) -> tuple[Any, np.ndarray]:
+    """Counts of `length` words a row, drawn by Zipf's law. A tenth of the words matter; scores have deviation 2."""
+    rng = np.random.default_rng(seed)
+    frequencies = 1 / (np.arange(features) + 10)
+    columns = rng.choice(features, rows * length, p=frequencies / frequencies.sum())
+    X = sparse.csr_matrix((np.ones(rows * length), (np.arange(rows).repeat(length), columns)), (rows, features))
+    scores = X @ (rng.normal(size=features) * (rng.random(features) < 0.1))
+    return X, (2 * standardised(scores) + rng.logistic(size=rows) > 0).astype(int)
+
+
+def lasso(X: np.ndarray, y: np.ndarray, count: int = 100, l1_ratio: float = 1.0, group_size: int = 1) -> Workload:
+    """Cs from the first nonzero weight up 3 decades, or 2 when wide."""
+    targets = y[:, None] if y.max() == 1 else np.eye(y.max() + 1)[y]
+    pull = np.sqrt((((targets - targets.mean(0)).T @ X).reshape(-1, group_size) ** 2).mean(1)).max()
+    Cs = l1_ratio / pull * np.logspace(0, 2 if X.shape[1] > len(X) else 3, count)
+    return Workload(X, y, Cs, l1_ratio=l1_ratio, group_size=group_size)
+
+
 def _refits() -> Workload:
     weights = np.random.default_rng(1).poisson(1.0, (300, 2000)).astype(float)
     return Workload(*synthetic(2000, 50), np.ones(1), weights)
@@ -79,8 +99,16 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "L2 path, breast cancer": lambda: Workload(*breast_cancer(), L2_GRID),
     "L2 path, 5,000 x 60": lambda: Workload(*synthetic(5000, 60), L2_GRID),
     "L2 path, 20,000 x 100": lambda: Workload(*synthetic(20_000, 100), L2_GRID),
-    "Softmax L2 path, 30 Cs, 1,800 x 60, 10 classes": lambda: Workload(
-        *synthetic(1800, 60, 10), np.logspace(-4, 2, 30)
+    "Softmax L2 path, 30 Cs, 5,000 x 100, 10 classes": lambda: Workload(
+        *synthetic(5000, 100, 10), np.logspace(-4, 2, 30)
     ),
+    "L2 path, 500 x 10,000": lambda: Workload(*synthetic(500, 10_000), L2_GRID),
+    "Sparse L2 path, 20 Cs, 50,000 x 50,000": lambda: Workload(*words(50_000, 50_000), np.logspace(-4, 2, 20)),
+    "L1 path, breast cancer": lambda: lasso(*breast_cancer()),
+    "L1 path, 20,000 x 100": lambda: lasso(*synthetic(20_000, 100)),
+    "L1 path, 500 x 10,000": lambda: lasso(*synthetic(500, 10_000)),
+    "Elastic net path, 5,000 x 60": lambda: lasso(*synthetic(5000, 60), l1_ratio=0.5),
+    "Group lasso path, 5,000 x 60, groups of 5": lambda: lasso(*synthetic(5000, 60), group_size=5),
+    "Softmax L1 path, 30 Cs, 1,800 x 30, 5 classes": lambda: lasso(*synthetic(1800, 30, 5), 30),
     "300 reweighted fits, 2,000 x 50": _refits,
 }

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jlogreg import losses, penalties
-from jlogreg.boundary import features, frames, functions
+from jlogreg.boundary import features, frames, functions, sharding
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
 from jlogreg.boundary.keywords import Model, check_count
 from jlogreg.boundary.labels import Classes
@@ -15,6 +15,7 @@ from jlogreg.boundary.penalty import read_bounds, read_penalty
 from jlogreg.boundary.precision import Call
 from jlogreg.boundary.rows import Rows, read_offset, read_row_data, read_rows
 from jlogreg.boundary.sparse import build_sparse
+from jlogreg.boundary.stream import Stream
 from jlogreg.links import Link
 from jlogreg.problem.design import Design
 from jlogreg.problem.objective import Problem
@@ -61,30 +62,42 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     """The task with its data in place, and the default loss and penalty. `drop_first` makes reference levels."""
     extras = {f"row_data{jax.tree_util.keystr(key)}": leaf for key, leaf in jax.tree.leaves_with_path(model.row_data)}
     frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset, **extras)
-    X = frames.read_table(X)
+    spread = call.plain and sharding.is_spread(X)
+    if spread:
+        by_row = {name: sharding.gathered(getattr(model, name)) for name in ("sample_weight", "offset", "row_data")}
+        X, y, model = sharding.on_auto_mesh(X), sharding.gathered(y), replace(model, **by_row)
+    in_place = spread or isinstance(X, Stream)
+    X = X if in_place else frames.read_table(X)
     count, rules, dtype = X.shape[0], Rules(), call.dtype
     if count == 0:
         raise ValueError("X is empty: it has no rows.")
-    if X.shape[1] == 0 and not model.fit_intercept:
+    if X.shape[1:] == (0,) and not model.fit_intercept:
         raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit.")
     rows = read_rows(y, count, model, dtype, rules)
-    X, encoding = frames.read_features(
-        X, live=rows.live, settled=rows.settled, drop_first=drop_first, intercept=bool(model.fit_intercept)
-    )
+    intercept, encoding = bool(model.fit_intercept), X.encoding if isinstance(X, Stream) else None
+    if not in_place:
+        X, encoding = frames.read_features(
+            X, live=rows.live, settled=rows.settled, drop_first=drop_first, intercept=intercept
+        )
     names, binary = None if encoding is None else encoding.names, len(rows.classes) == 2
     targets = rows.targets[1:] if binary else rows.targets
     # A score term sees every row, whatever its weight, and no others.
     rows = rows if model.score_term is None else rows._replace(live=None)
-    length = features.padded_length(count) if call.plain and model.score_term is None else count
+    length = features.padded_length(count) if call.plain and model.score_term is None and not in_place else count
     ordinal, offset = not binary and model.multiclass == "ordinal", None
     if model.offset is not None:
         offset = read_offset(model.offset, count, 1 if ordinal else len(targets), rows.live, rules).astype(dtype)
         offset = -offset.repeat(len(targets) - 1, 0) if ordinal else offset
     row_data = None if model.row_data is None else read_row_data(model.row_data, count, rows.live, dtype, rules)
-    if frames.is_sparse(X):
-        design: Design = build_sparse(X, rows, length, bool(model.fit_intercept), dtype, rules)
+    design: Design
+    if isinstance(X, Stream):
+        design = X.survey(rows.weights, intercept, dtype)
+    elif spread:
+        design = features.build_spread(X, rows, intercept, dtype)
+    elif frames.is_sparse(X):
+        design = build_sparse(X, rows, length, intercept, dtype, rules)
     else:
-        design = features.build_design(X, names, rows, length, bool(model.fit_intercept), dtype, rules)
+        design = features.build_design(X, names, rows, length, intercept, dtype, rules)
     if ordinal:
         _check_ordinal(model, rows, rules)
         design = Thresholds.over(design, len(targets) - 1)
@@ -112,7 +125,7 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
         standardize=bool(model.standardize),
     )
     schema = Schema(Classes.of(rows.classes), encoding, "binary" if binary else model.multiclass, offset is not None)
-    return Task(problem, schema, losses.logistic.link, rows.absent)  # type: ignore[arg-type]
+    return Task(sharding.placed_like(X, problem) if spread else problem, schema, losses.logistic.link, rows.absent)  # type: ignore[arg-type]
 
 
 def _check_ordinal(model: Model, rows: Rows, rules: Rules) -> None:

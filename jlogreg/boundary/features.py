@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from jlogreg.boundary.arrays import Rules, namespace
 from jlogreg.boundary.frames import Names
 from jlogreg.boundary.rows import Rows
+from jlogreg.boundary.sharding import gathered, shard_count
 from jlogreg.problem.dense import Dense
 
 _SAMPLE = 15
@@ -36,7 +38,26 @@ def build_design(
     rules.require(usable if rows.live is None else usable | ~rows.live, "X must be finite, but it has NaN or inf.")
     if namespace(X) is np:
         return _from_known(X, names, usable if usable.any() else None, length, intercept, dtype)
-    return _from_traced(X, usable & rows.live if rows.settled and rows.live is not None else usable, intercept, dtype)
+    return _from_traced(
+        X, usable & rows.live if rows.settled and rows.live is not None else usable, intercept, dtype, shard_count(X)
+    )
+
+
+def build_spread(X: jax.Array, rows: Rows, intercept: bool, dtype: Any) -> Dense:
+    """Each device centres and scales its own rows."""
+    if not (X.ndim == 2 and (jnp.issubdtype(X.dtype, jnp.floating) or X.dtype.kind in "biu")):
+        raise ValueError(f"X must be a 2-D array of real numbers, but it is {X.dtype} of shape {X.shape}.")
+    live = np.ones(len(X), bool) if rows.live is None else rows.live
+    unusable = live & ~np.asarray(gathered(_finite_rows_on_devices(X)))
+    if unusable.any():
+        raise ValueError(f"X must be finite, but it has NaN or inf in row {unusable.argmax()}.")
+    design = _from_traced(X, live, intercept, dtype, shard_count(X))
+    return replace(design, **{name: np.asarray(getattr(design, name)) for name in ("centre", "scale", "extent")})
+
+
+@jax.jit
+def _finite_rows_on_devices(X: jax.Array) -> jax.Array:
+    return jnp.isfinite(X).all(1)
 
 
 @np.errstate(invalid="ignore")
@@ -62,8 +83,8 @@ def _spaced(rows: int) -> np.ndarray:
     return np.arange(count) * rows // count
 
 
-@jax.jit(static_argnums=(2, 3))
-def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any) -> Dense:
+@jax.jit(static_argnums=(2, 3, 4))
+def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any, shards: int) -> Dense:
     X = X.astype(jnp.promote_types(X.dtype, dtype))
     fixed, spaced = jax.lax.stop_gradient(X), _spaced(len(X))
     centre, scale = _standards(fixed[jnp.where(usable[spaced], spaced, usable.argmax())], intercept)
@@ -77,7 +98,9 @@ def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any) -
     columns = jnp.where(usable[:, None], (X - centre) / scale, 0).astype(dtype)
     matrix = jnp.pad(columns, ((0, 0), (0, 1)), constant_values=intercept)
     fixed = jax.lax.stop_gradient(matrix)
-    return Dense(centre, scale, jnp.maximum(fixed.max(0), -fixed.min(0)), matrix)  # `abs` would copy the matrix.
+    return Dense(
+        centre, scale, jnp.maximum(fixed.max(0), -fixed.min(0)), matrix, shards=shards
+    )  # `abs` would copy the matrix.
 
 
 @np.errstate(invalid="ignore", over="ignore")

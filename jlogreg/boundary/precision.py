@@ -1,7 +1,7 @@
 """A plain call runs in float64 whatever JAX's flag says. Under a transformation the caller's precision rules."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -28,7 +28,9 @@ def call_in(dtype: Any = None) -> Iterator[Call]:
         raise ValueError(f"dtype must be float32 or float64, but it is {asked}.")
     if is_plain():
         chosen = np.dtype(np.float64) if asked is None else asked
-        with jax.enable_x64(chosen == np.float64):  # Local to this thread.
+        # Both are local to this thread. Sharded arrays carry their own mesh.
+        meshless = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+        with jax.enable_x64(chosen == np.float64), meshless:
             yield Call(True, chosen)
         return
     widest = np.dtype(jax.dtypes.canonicalize_dtype(np.float64))

@@ -15,9 +15,10 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 
 from jlogreg.problem.objective import Problem
+from jlogreg.solvers import row_space
 from jlogreg.solvers.driver import Method, Solution
-from jlogreg.solvers.lanes import block_shape, run_block, unbuilt_block
-from jlogreg.solvers.preconditioner import Preconditioner
+from jlogreg.solvers.lanes import block_shape, fresh_memories, run_block, solve
+from jlogreg.solvers.plan import plan
 from jlogreg.solvers.status import RUNNING, Status
 
 _NODES = 8
@@ -27,24 +28,38 @@ _STRETCHES = 8
 
 @sequential_vmap
 def solve_path(problem: Problem, method: Method, strengths: Array, start: Array | None) -> Solution:
-    count, problem = len(strengths), replace(problem, strength=strengths[0])
+    problem = replace(problem, strength=strengths[0])
+    if not row_space.pays(problem, len(strengths)):
+        return _continue(problem, method, strengths, start)
+    square, expand = row_space.reduced(problem)
+    rough = _continue(square, method, strengths, None)
+    starts = jnp.nan_to_num(expand(rough.theta), posinf=0, neginf=0)
+    found = jax.vmap(lambda strength, theta: solve(replace(problem, strength=strength), method, theta))(
+        strengths, starts
+    )
+    return found._replace(n_iter=found.n_iter + rough.n_iter)
+
+
+def _continue(problem: Problem, method: Method, strengths: Array, start: Array | None) -> Solution:
+    count, kinked = len(strengths), problem.penalty.kinks is not None
     # Non-convex kinks leave many local minima. Following one up from the sparsest end gives the usual path.
-    in_order = problem.penalty.kinks is not None and not problem.penalty.convex
-    blocks, size = block_shape(problem, count, 1 if in_order else _STRETCHES if count <= 200 else 2 * _STRETCHES)
-    order = jnp.argsort(-strengths)[_schedule(count, blocks, size)]
-    most_nodes = 1 if in_order else _NODES if problem.smooth else _KINKED_NODES
-    cold = problem.origin() if start is None else start
-    positions = jnp.log(strengths)
+    follow = kinked and not problem.penalty.convex
+    blocks, size = block_shape(problem, count, 1 if follow else _STRETCHES if count <= 200 else 2 * _STRETCHES)
+    # Without a Gram matrix, a cold start at a large C is dear.
+    in_order = size == 1 or (kinked and plan(problem).blocks > 1)
+    order = jnp.argsort(-strengths)[_in_order(count, blocks, size) if in_order else _spread(count, blocks, size)]
+    most_nodes = 1 if follow else _NODES if problem.smooth else _KINKED_NODES
+    cold, positions = problem.origin() if start is None else start, jnp.log(strengths)
     axes = replace(jax.tree.map(lambda _: None, problem), strength=0), None, 0
 
-    def next_block(carried: tuple[Solution, Preconditioner], index: Array) -> tuple[Any, None]:
-        known, preconditioners = carried
+    def next_block(carried: tuple[Solution, Any], index: Array) -> tuple[Any, None]:
+        known, memories = carried
         nodes = jnp.where(known.status == Status.CONVERGED, positions, jnp.nan)
         starts = jax.vmap(lambda at: _interpolate(problem, nodes, known.theta, at, most_nodes))(positions[index])
         starts = jnp.where((starts == 0).all((1, 2), keepdims=True), cold, starts)
-        found, latest = run_block((replace(problem, strength=strengths[index]), method, starts), axes, preconditioners)
-        known = jax.tree.map(lambda every, new: every.at[index].set(new), known, found)
-        return (known, latest._replace(debt=jnp.where(found.status == Status.CONVERGED, latest.debt, jnp.inf))), None
+        block = replace(problem, strength=strengths[index]), method.after((known.status != RUNNING).sum()), starts
+        found, memories = run_block(block, axes, memories)
+        return (jax.tree.map(lambda every, new: every.at[index].set(new), known, found), memories), None
 
     nothing = Solution(
         theta=jnp.zeros((count, *problem.theta_shape), problem.dtype),
@@ -52,13 +67,15 @@ def solve_path(problem: Problem, method: Method, strengths: Array, start: Array 
         status=jnp.full(count, RUNNING, jnp.int32),
         n_iter=jnp.zeros(count, jnp.int32),
     )
-    return jax.lax.scan(next_block, (nothing, unbuilt_block(problem, size)), order)[0][0]
+    return jax.lax.scan(next_block, (nothing, fresh_memories(problem, method, size)), order)[0][0]
 
 
-def _schedule(count: int, blocks: int, size: int) -> np.ndarray:
+def _in_order(count: int, blocks: int, size: int) -> np.ndarray:
+    return np.minimum(np.arange(blocks * size), count - 1).reshape(blocks, size)
+
+
+def _spread(count: int, blocks: int, size: int) -> np.ndarray:
     """The rank of the C that each lane solves in each block: evenly spread first, then filling the widest gaps."""
-    if size == 1:
-        return np.arange(count)[:, None]
     first = np.linspace(0, blocks - 1, size).round().astype(int)  # Puts both ends of the path in the first block.
     shifts, distance = [], np.full(blocks, blocks)
     for _ in range(blocks):

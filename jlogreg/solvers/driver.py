@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jlogreg.problem.host import ask
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.base import Solver, Turn
 from jlogreg.solvers.flags import AnyLane, alone, select
@@ -16,10 +17,19 @@ from jlogreg.solvers.status import RUNNING, Status
 from jlogreg.solvers.verdict import Evidence, verdict
 
 
+class Watch(NamedTuple):
+    token: Any  # Stands for whoever draws the progress bar, and may ask the loop to stop.
+    done: Any  # How many fits came before this one.
+
+
 class Method(NamedTuple):
     solver: Solver
     tol: Any
     max_iter: Any
+    watch: Watch | None = None
+
+    def after(self, fits: Array) -> "Method":
+        return self if self.watch is None else self._replace(watch=self.watch._replace(done=fits))
 
 
 class Solution(NamedTuple):
@@ -70,8 +80,15 @@ def run(
             clock=old.clock + steps,
         )
 
+    def going(state: _State) -> Array:
+        running = any_lane(state.status == RUNNING)
+        if method.watch is None:
+            return running
+        counts = jnp.stack([method.watch.done, state.clock]).astype(jnp.float32)
+        return running & (ask(method.watch.token, "visit", (), counts) == 0)
+
     first = _begin(problem, method, start, preconditioner)
-    last = jax.lax.while_loop(lambda state: any_lane(state.status == RUNNING), turn, first)
+    last = jax.lax.while_loop(going, turn, first)
     return _conclude(problem, first, last, any_lane), last.preconditioner
 
 

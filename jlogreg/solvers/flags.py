@@ -8,7 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 AnyLane = Callable[[Array], Array]
-"""Whether a flag is set in any lane. Loops test this, so that lanes turn together and `cond` stays a branch."""
+"""Whether a flag is set in any lane, or the largest of a number over the lanes.
+
+Loops test this, so that lanes turn together and `cond` stays a branch.
+"""
 
 
 def alone(flag: Array) -> Array:

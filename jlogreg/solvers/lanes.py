@@ -15,10 +15,11 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.driver import Method, Solution, run
-from jlogreg.solvers.flags import alone
+from jlogreg.solvers.flags import AnyLane, alone
 from jlogreg.solvers.plan import plan
-from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
+from jlogreg.solvers.preconditioner import unbuilt
 from jlogreg.solvers.status import Status
+from jlogreg.solvers.working_set import run_on_sets, set_size
 
 _AXIS = "jlogreg_lanes"
 _BLOCK_ENTRIES = 2**23
@@ -34,25 +35,39 @@ def block_shape(problem: Problem, lanes: int, preferred: int) -> tuple[int, int]
     return blocks, size + (-size % 8 if size % 8 > 5 else 0)  # Products are fastest on multiples of 8 lanes.
 
 
-def unbuilt_block(problem: Problem, size: int) -> Preconditioner:
-    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), unbuilt(problem))
+def fresh_memories(problem: Problem, method: Method, size: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), _fresh_memory(problem, method))
 
 
-def run_block(arguments: Any, axes: Any, preconditioners: Preconditioner) -> tuple[Solution, Preconditioner]:
-    """Run `(problem, method, start)` for the lanes of one block; `axes` is as for `vmap`."""
-    mapped = jax.vmap(partial(run, any_lane=_any_lane), (*axes, 0), axis_name=_AXIS)
-    problem, method, start = arguments
-    return mapped(problem, method, start, preconditioners)
+def run_block(arguments: Any, axes: Any, memories: Any) -> tuple[Solution, Any]:
+    """Run `(problem, method, start)` for the lanes of one block; `axes` is as for `vmap`.
+
+    What a lane learns about its design, such as a preconditioner, is its memory for the next block.
+    """
+    return jax.vmap(partial(_run_lane, any_lane=_any_lane), (*axes, 0), axis_name=_AXIS)(*arguments, memories)
 
 
-def _any_lane(flag: Array) -> Array:
-    return jax.lax.pmax(flag.astype(jnp.int32), _AXIS) > 0
+def _fresh_memory(problem: Problem, method: Method) -> Any:
+    return jnp.full(problem.design.features, jnp.nan, jnp.float32) if set_size(problem, method) else unbuilt(problem)
+
+
+def _run_lane(problem: Problem, method: Method, start: Any, memory: Any, any_lane: AnyLane) -> tuple[Solution, Any]:
+    if set_size(problem, method):
+        return run_on_sets(problem, method, start, memory, any_lane)
+    found, preconditioner = run(problem, method, start, memory, any_lane)
+    return found, preconditioner._replace(
+        debt=jnp.where(found.status == Status.CONVERGED, preconditioner.debt, jnp.inf)
+    )
+
+
+def _any_lane(value: Array) -> Array:
+    return jax.lax.pmax(value.astype(jnp.int32), _AXIS) > 0 if value.dtype == bool else jax.lax.pmax(value, _AXIS)
 
 
 @custom_vmap
 def solve(problem: Problem, method: Method, start: Array | None) -> Solution:
     """Solve one problem. Under `vmap`, the user's or ours, the mapped problems become lanes."""
-    return run(problem, method, start, unbuilt(problem), alone)[0]
+    return _run_lane(problem, method, start, _fresh_memory(problem, method), alone)[0]
 
 
 @solve.def_vmap
@@ -76,17 +91,19 @@ def _solve_lanes(lanes: int, mapped: Any, *arguments: Any) -> Solution:
     refits = start is None and problem.convex and method.solver.second_order
     refits = refits and not varies(flags.design, flags.targets, flags.strength)
 
-    def next_block(carried: tuple[Array, Preconditioner], index: Array) -> tuple[Any, Solution]:
-        centre, preconditioners = carried
-        block = take(index)
-        found, latest = run_block((*block[:2], centre if start is None else block[2]), axes, preconditioners)
-        good = found.status == Status.CONVERGED
+    fresh = fresh_memories(problem, method, size)
+
+    def next_block(carried: tuple[Array, Any], index: Array) -> tuple[Any, Solution]:
+        (centre, memories), (problems, methods, starts) = carried, take(index)
+        found, latest = run_block(
+            (problems, methods.after(index[0]), centre if start is None else starts), axes, memories
+        )
         if refits:
+            good = found.status == Status.CONVERGED
             mean = jnp.where(good[:, None, None], found.theta, 0).sum(0) / good.sum().astype(centre.dtype)
             centre = jnp.where(good.any(), mean, centre)
-        inherited = good & (not varies(flags.design))
-        return (centre, latest._replace(debt=jnp.where(inherited, latest.debt, jnp.inf))), found
+        return (centre, fresh if varies(flags.design) else latest), found
 
     order = jnp.minimum(jnp.arange(blocks * size), lanes - 1).reshape(blocks, size)
-    found = jax.lax.scan(next_block, (problem.origin(), unbuilt_block(problem, size)), order)[1]
+    found = jax.lax.scan(next_block, (problem.origin(), fresh), order)[1]
     return jax.tree.map(lambda leaf: leaf.reshape(blocks * size, *leaf.shape[2:])[:lanes], found)

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from jlogreg.problem.dense import Dense
 from jlogreg.problem.nonsmooth import Face
 from jlogreg.problem.objective import Operator, Point, Problem
 from jlogreg.problem.ordinal import Thresholds
-from jlogreg.solvers.flags import AnyLane
+from jlogreg.solvers.flags import AnyLane, select
 from jlogreg.solvers.plan import MOST_PROBES, Plan, plan
 
 
@@ -143,13 +144,19 @@ def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fres
     return discount * jnp.clip(jnp.where(preconditioner.sound & watched, jnp.minimum(rows, penalty), 0), floor, 1)
 
 
-@jax.custom_batching.sequential_vmap
 def refreshed(problem: Problem, point: Point, now: Curvature, old: Preconditioner, due: Array) -> Preconditioner:
-    """Rebuild where it is due. Lanes take turns, so that each pays only for its own rebuild."""
+    """Rebuild where it is due. For a Gram matrix lanes take turns, so that each pays only for its own rebuild."""
+    if old.root.shape[1] == 1:
+        return select(due, _build(problem, point, now, old), old)
+    return _rebuilt(problem, point, now, old, due)
+
+
+@sequential_vmap
+def _rebuilt(problem: Problem, point: Point, now: Curvature, old: Preconditioner, due: Array) -> Preconditioner:
     return jax.lax.cond(due, lambda: _build(problem, point, now, old), lambda: old)
 
 
-@jax.custom_batching.sequential_vmap
+@sequential_vmap
 def exact(problem: Problem, point: Point, now: Curvature) -> Preconditioner:
     """Build on every row, at full precision."""
     return _build(problem, point, now, unbuilt(problem)._replace(exact=True))._replace(exact=jnp.array(True))
@@ -170,7 +177,7 @@ def _factor_of(preconditioner: Preconditioner) -> dict[str, Any]:
     return {name: getattr(preconditioner, name) for name in ("root", "negligible", "sound", "face")}
 
 
-@jax.custom_batching.sequential_vmap
+@sequential_vmap
 def _refactored(problem: Problem, old: Preconditioner, theta: Array, face: Face, due: Array) -> dict[str, Any]:
     return jax.lax.cond(due, lambda: _factor_of(_factored_on(problem, old, theta, face)), lambda: _factor_of(old))
 

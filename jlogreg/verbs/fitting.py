@@ -2,6 +2,7 @@
 
 import numbers
 import warnings
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,15 +13,18 @@ from jlogreg.boundary.arrays import namespace
 from jlogreg.boundary.assemble import Task, read_C, read_method, read_start, read_task
 from jlogreg.boundary.keywords import Model, check_count, check_flag, read_keywords, takes_model
 from jlogreg.boundary.precision import Call, call_in
+from jlogreg.boundary.sharding import on_any_mesh
 from jlogreg.solvers.driver import Method
 from jlogreg.solvers.status import Status
 from jlogreg.verbs import programs
 from jlogreg.verbs.grid import grid_of
+from jlogreg.verbs.progress import watched
 from jlogreg.verbs.report import ConvergenceWarning, locate_non_finite
 from jlogreg.verbs.result import Fit
 
 
 @takes_model
+@on_any_mesh
 def fit(X: Any, y: Any, *, C: Any = 1.0, init: Any = None, **model: Any) -> Fit:
     """Minimise `sum(sample_weight * loss(X coef + intercept + offset, y)) + penalty(coef) / C`.
 
@@ -33,11 +37,13 @@ def fit(X: Any, y: Any, *, C: Any = 1.0, init: Any = None, **model: Any) -> Fit:
     with call_in(keywords.dtype) as call:
         C, task = read_C("C", C, 0, call.dtype), read_task(X, y, keywords, call)
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
-        estimate = programs.fit(task.problem, _method(keywords, task, call), C, start, task.schema.multiclass == "ovr")
-        return _reported(_result(estimate, C, task, call), task, call)
+        program = partial(programs.fit, task.problem, C=C, init=start, ovr=task.schema.multiclass == "ovr")
+        estimate = watched(program, task.problem, _method(keywords, task, call), 1, call, keywords.progress)
+        return reported(as_fit(estimate, C, task, call), task, call)
 
 
 @takes_model
+@on_any_mesh
 def path(X: Any, y: Any, Cs: Any = 100, *, warm_start: bool = True, **model: Any) -> Fit:
     """Fit at every C. The result has a leading axis over `Cs`, in the order given, and `path[i]` is a `Fit`.
 
@@ -55,11 +61,13 @@ def path(X: Any, y: Any, Cs: Any = 100, *, warm_start: bool = True, **model: Any
         _check_size(Cs if counted else len(Cs), task, "Use fewer Cs.")
         Cs = grid_of(task, Cs, call) if counted else Cs
         ovr = task.schema.multiclass == "ovr"
-        estimate = programs.path(task.problem, _method(keywords, task, call), Cs, ovr, bool(warm_start))
-        return _reported(_result(estimate, Cs, task, call), task, call)
+        program = partial(programs.path, task.problem, Cs=Cs, ovr=ovr, warm_start=bool(warm_start))
+        estimate = watched(program, task.problem, _method(keywords, task, call), len(Cs), call, keywords.progress)
+        return reported(as_fit(estimate, Cs, task, call), task, call)
 
 
 @takes_model
+@on_any_mesh
 def trace(X: Any, y: Any, *, steps: int, C: Any = 1.0, init: Any = None, **model: Any) -> Fit:
     """Record a solver: the result has a leading axis over the start and each of `steps` steps.
 
@@ -74,7 +82,7 @@ def trace(X: Any, y: Any, *, steps: int, C: Any = 1.0, init: Any = None, **model
         _check_size(steps + 1, task, "Use fewer steps.")
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
         ovr = task.schema.multiclass == "ovr"
-        return _result(programs.trace(task.problem, _method(keywords, task, call), C, start, ovr, steps), C, task, call)
+        return as_fit(programs.trace(task.problem, _method(keywords, task, call), C, start, ovr, steps), C, task, call)
 
 
 def _check_size(lanes: int, task: Task, cure: str) -> None:
@@ -91,7 +99,7 @@ def _method(keywords: Model, task: Task, call: Call) -> Method:
     )
 
 
-def _result(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
+def as_fit(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
     coef, intercept, objective, status, n_iter = estimate
 
     def per_lane(shared: Any, shape: tuple[int, ...]) -> Any:
@@ -101,14 +109,15 @@ def _result(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
     return call.returned(Fit(coef, intercept, per_lane(C, ()), objective, status, n_iter, link, task.schema))
 
 
-def _reported(result: Fit, task: Task, call: Call) -> Fit:
+def reported(result: Fit, task: Task, call: Call, advice: str = "") -> Fit:
+    """Warn, in a plain call, unless every lane converged."""
     if not call.plain or not result.status.any():
         return result
-    message = result.message
+    message = result.message + advice
     if task.absent:
         message += f" No row of positive weight has the classes {task.absent}: leave them out of classes=."
     broken = result.status == Status.NOT_FINITE
-    if broken.any():
+    if broken.any() and isinstance(task.problem.weights, np.ndarray):
         lane = result[int(broken.argmax())] if broken.ndim else result
         if task.schema.multiclass == "ovr":
             candidates = [
@@ -117,5 +126,5 @@ def _reported(result: Fit, task: Task, call: Call) -> Fit:
         else:
             candidates = [(task.problem, (lane.coef, lane.intercept))]
         message += locate_non_finite(candidates)
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return result

@@ -52,7 +52,7 @@ def _first_entry(problem: Problem, ovr: bool, size: int, call: Call) -> tuple[An
     for _ in range(_MOST_ROUNDS if call.plain else 1):
         # The path's own program fits the null model, which spares compiling another. Its other lanes stay idle.
         Cs = xp.where(np.arange(size) == 0, xp.exp(first), np.nan).astype(call.dtype)
-        null = programs.path(problem, method, Cs, ovr, True)
+        null = programs.path(problem, method, Cs=Cs, ovr=ovr, warm_start=True)
         parameters = jax.tree.map(lambda leaf: leaf[0], call.returned((null.coef, null.intercept)))
         entry, span, moving = call.returned(_entry(problem, parameters, xp.asarray(first, call.dtype), ovr))
         # Weights that only the smooth part penalises move with C, and move the entry with them.

@@ -1,8 +1,21 @@
-"""Long work in pieces. Python can only see Ctrl-C, or draw a bar, between two compiled calls."""
+"""Long work: a progress bar, and a prompt stop on Ctrl-C. Python sees neither while a compiled call runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+import jax
+import numpy as np
+
+from jlogreg.boundary.precision import Call, call_in
+from jlogreg.problem.host import lend
+from jlogreg.problem.objective import Problem
+from jlogreg.solvers.driver import Method, Watch
+from jlogreg.solvers.plan import plan
 
 _QUIET_SECONDS = 2.0
+_LONG_WORK = 1e9  # Entries of X read, which is about a second's worth.
 
 
 def chunks(total: int, size: int, description: str, show: bool = True) -> Iterator[range]:
@@ -14,10 +27,62 @@ def chunks(total: int, size: int, description: str, show: bool = True) -> Iterat
     yield first
     if size >= total:
         return
-    from tqdm import tqdm  # The text bar needs no widgets in Jupyter.
-
-    with tqdm(total=total, initial=size, desc=description, delay=_QUIET_SECONDS, leave=False, disable=not show) as bar:
+    with _bar(total, size, description, show) as bar:
         for start in range(size, total, size):
             piece = range(start, min(start + size, total))
             yield piece
             bar.update(len(piece))
+
+
+def watched(
+    program: Callable[[Method], Any], problem: Problem, method: Method, fits: int, call: Call, show: bool
+) -> Any:
+    """Run one compiled program. If it may take long, it reports each turn of its loop and can be told to stop."""
+    if not (call.plain and _may_take_long(problem, method, fits)):
+        return program(method)
+    watcher, device = _Watcher(fits, show), jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def work(token: np.ndarray) -> Any:
+        with call_in(call.dtype), jax.default_device(device):
+            return jax.block_until_ready(program(method._replace(watch=Watch(token, np.zeros((), np.int32)))))
+
+    # This thread only waits, so that Ctrl-C reaches it.
+    with lend(watcher) as token, closing(watcher), ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(work, token).result()
+        finally:
+            watcher.stopped = True
+
+
+def _may_take_long(problem: Problem, method: Method, fits: int) -> bool:
+    # On an accelerator a visit to the host would cost more than the turn, and processes must all stop together.
+    if jax.default_backend() != "cpu" or isinstance(problem.weights, jax.Array):
+        return False
+    products = (30 + 3 * fits) * (1 if plan(problem).blocks == 1 else 20)
+    products = products if method.solver.second_order else fits * int(method.max_iter)
+    return products * problem.design.entries * problem.n_scores > _LONG_WORK
+
+
+class _Watcher:
+    def __init__(self, fits: int, show: bool) -> None:
+        self.fits, self.show, self.stopped = fits, show, False
+        self.bar: Any = None
+
+    def visit(self, counts: np.ndarray) -> bool:
+        """Given the fits that are done and the steps of those under way, say whether to stop."""
+        if self.bar is None:  # Compilation is over.
+            self.bar = _bar(self.fits if self.fits > 1 else None, 0, "Fits" if self.fits > 1 else "Steps", self.show)
+        self.bar.update(int(counts[0 if self.fits > 1 else 1]) - self.bar.n)
+        return self.stopped
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+
+def _bar(total: int | None, done: int, description: str, show: bool) -> Any:
+    from tqdm import tqdm  # The text bar needs no widgets in Jupyter.
+
+    return tqdm(
+        total=total, initial=done, desc=description, delay=_QUIET_SECONDS, leave=False, disable=not show, miniters=0
+    )

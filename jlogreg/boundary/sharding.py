@@ -1,0 +1,82 @@
+"""Rows that are spread over devices, or over machines, by JAX's own sharding."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from jlogreg.problem.objective import Problem
+
+Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+
+def is_spread(array: Any) -> bool:
+    """Whether it is a finished JAX array of which no device holds all."""
+    known = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+    return known and isinstance(array.sharding, NamedSharding) and not array.is_fully_replicated
+
+
+def shard_count(X: Any) -> int:
+    """Into how many equal runs of rows X can be cut so that none straddles two devices."""
+    mesh = jax.typeof(X).sharding.mesh
+    count = int(np.prod([size for name, size in mesh.shape.items() if name not in mesh.manual_axes]))
+    return count if len(X) % count == 0 else 1
+
+
+def on_auto_mesh(X: jax.Array) -> jax.Array:
+    """The same buffers, with the compiler free to place the sums over rows."""
+    sharding = cast(NamedSharding, X.sharding)
+    mesh = Mesh(sharding.mesh.devices, sharding.mesh.axis_names, (AxisType.Auto,) * len(sharding.mesh.axis_names))
+    shards = [shard.data for shard in X.addressable_shards]
+    return jax.make_array_from_single_device_arrays(X.shape, NamedSharding(mesh, sharding.spec), shards)
+
+
+def gathered(tree: Any) -> Any:
+    """Labels and the like are small beside X. Every process reads all of them, and so finds the same classes."""
+
+    def whole(leaf: Any) -> Any:
+        if not is_spread(leaf) or leaf.is_fully_addressable:
+            return leaf
+        from jax.experimental.multihost_utils import process_allgather
+
+        return process_allgather(on_auto_mesh(leaf), tiled=True)
+
+    return whole(tree) if not isinstance(tree, dict | tuple) else jax.tree.map(whole, tree)
+
+
+def placed_like(X: jax.Array, problem: Problem) -> Problem:
+    """Put what belongs to each row on that row's device."""
+    sharding = cast(NamedSharding, X.sharding)
+
+    def place(tree: Any, axis: int) -> Any:
+        spread = NamedSharding(sharding.mesh, PartitionSpec(*[None] * axis, sharding.spec[0]))
+        return jax.tree.map(lambda leaf: jax.make_array_from_callback(leaf.shape, spread, leaf.__getitem__), tree)
+
+    targets, offset = place((problem.targets, problem.offset), 1)
+    weights, row_data = place((problem.weights, problem.row_data), 0)
+    return replace(problem, targets=targets, offset=offset, weights=weights, row_data=row_data)
+
+
+def on_any_mesh(verb: Verb) -> Verb:
+    """Under a transformation, run a verb with Explicit mesh axes turned into Auto ones."""
+
+    @wraps(verb)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        X = arguments[0] if arguments else keywords.get("X")
+        if not isinstance(X, jax.core.Tracer) or not (mesh := jax.typeof(X).sharding.mesh).explicit_axes:
+            return verb(*arguments, **keywords)
+        leaves, structure = jax.tree.flatten((arguments, keywords), is_leaf=lambda node: isinstance(node, list))
+
+        def of_traced(traced: dict[int, Any]) -> Any:
+            arguments, keywords = jax.tree.unflatten(structure, [traced.get(i, leaf) for i, leaf in enumerate(leaves)])
+            return verb(*arguments, **keywords)
+
+        traced = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)}
+        with jax.sharding.use_abstract_mesh(mesh):
+            return jax.sharding.auto_axes(of_traced, out_sharding=PartitionSpec())(traced)
+
+    return cast(Verb, wrapped)

@@ -1,0 +1,124 @@
+"""Wide sparse models: solve on the likeliest columns, check all the others, and repeat until none wants in."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlogreg._kinks import Kinks, group_sums
+from jlogreg.problem.dense import Dense
+from jlogreg.problem.nonsmooth import Norms
+from jlogreg.problem.objective import Problem
+from jlogreg.solvers.driver import Method, Solution, run
+from jlogreg.solvers.flags import AnyLane, select
+from jlogreg.solvers.plan import with_sample
+from jlogreg.solvers.preconditioner import unbuilt
+from jlogreg.solvers.status import Status
+
+_MOST_ROUNDS = 15
+_IN_USE = 1e30
+
+
+class _Round(NamedTuple):
+    solution: Solution
+    urgency: Array  # For each feature: how strongly its gradient pulls, for its threshold.
+    wanting: Array  # Some feature outside the set would leave 0.
+    count: Array
+
+
+def set_size(problem: Problem, method: Method) -> int:
+    """How many columns to work on, or 0 for all of them."""
+    penalty, design = problem.penalty, problem.design
+    if penalty.kinks is None or not (penalty.builtin and penalty.separable and method.solver.second_order):
+        return 0
+    # L1 needs no more weights than there are rows. A ridge or a group brings correlated ones along.
+    size = (
+        -(-design.shape[0] * (5 if not jax.tree.leaves(penalty.smooth) and penalty.kinks.groups is None else 10) // 64)
+        * 16
+        - 1
+    )
+    return size if isinstance(design, Dense) and design.features > 3 * size else 0
+
+
+def run_on_sets(
+    problem: Problem, method: Method, start: Array | None, urgency: Array, any_lane: AnyLane
+) -> tuple[Solution, Array]:
+    """Like `driver.run`. The lanes share one set. `urgency` comes from a similar problem, or is NaN."""
+    size, features = set_size(problem, method), problem.design.features
+    start = problem.nonsmooth.feasible(problem.origin() if start is None else start)
+    zero = jnp.zeros((), jnp.int32)
+
+    def in_use(theta: Array) -> Array:
+        return (theta[:, :features] != 0).any(0)
+
+    def crowded(theta: Array) -> Array:
+        return any_lane(in_use(theta)).sum() > 0.9 * size
+
+    def advance(old: _Round) -> _Round:
+        ranks = any_lane(jnp.where(in_use(old.solution.theta), _IN_USE, old.urgency))
+        columns = jnp.append(jnp.sort(jax.lax.top_k(ranks, size)[1]), features)
+        small = _restricted(problem, columns)
+        small = replace(small, valid=small.valid & old.wanting)
+        remaining = method._replace(max_iter=method.max_iter - any_lane(old.solution.n_iter))
+        found = run(small, remaining, old.solution.theta[:, columns], unbuilt(small), any_lane)[0]
+        theta = jnp.zeros_like(start).at[:, columns].set(found.theta)
+        urgency, leaves = _screen(problem, theta, small.scores(found.theta))
+        # A ridge with a mean also charges for the weights that are held at 0.
+        value = found.value + problem.penalty_value(theta) - small.penalty_value(found.theta)
+        found = found._replace(theta=theta, value=value, n_iter=old.solution.n_iter + found.n_iter)
+        wanting = (found.status == Status.CONVERGED) & leaves.at[columns].set(False).any()
+        solution, urgency = select(old.wanting, (found, urgency), (old.solution, old.urgency))
+        return _Round(solution, urgency, old.wanting & wanting, old.count + 1)
+
+    def going(state: _Round) -> Array:
+        return any_lane(state.wanting) & (state.count < _MOST_ROUNDS) & ~crowded(jnp.nan_to_num(state.solution.theta))
+
+    unknown = any_lane(jnp.isnan(urgency[0]))
+    urgency = jax.lax.cond(unknown, lambda: _screen(problem, start, problem.scores(start))[0], lambda: urgency)
+    first = Solution(start, jnp.zeros((), problem.dtype), zero, zero)
+    last = jax.lax.while_loop(going, advance, _Round(first, urgency, jnp.array(True), zero))
+
+    def on_all_columns() -> Solution:
+        rest = replace(problem, valid=problem.valid & last.wanting)
+        found = run(rest, method, last.solution.theta, unbuilt(problem), any_lane)[0]
+        return select(last.wanting, found._replace(n_iter=found.n_iter + last.solution.n_iter), last.solution)
+
+    return jax.lax.cond(any_lane(last.wanting), on_all_columns, lambda: last.solution), last.urgency
+
+
+def _screen(problem: Problem, theta: Array, scores: Array) -> tuple[Array, Array]:
+    """Each feature's urgency, and whether a proximal step would move each column."""
+    norms = cast(Norms, problem.nonsmooth)
+    gradient = problem.design.pull_back(problem.evaluate_rows(scores)[1]) + jax.grad(problem.penalty_value)(theta)
+    steps = norms.allowed(jnp.ones_like(theta))
+    leaves = (norms.prox(theta - steps * gradient, steps) != 0).any(0)
+    threshold = 0 if norms.l1 is None else norms.l1
+    if norms.groups is None:
+        ratio = (abs(gradient) / threshold).max(0)
+    else:  # A group's features rank together.
+        sizes = group_sums(jnp.ones_like(theta[:1]), norms.groups)[norms.groups]
+        squares = (gradient / (threshold * sizes**0.5 + norms.group_factors)) ** 2
+        ratio = jnp.sqrt(group_sums(squares, norms.groups)[norms.groups])
+    urgency = jnp.where(leaves, jnp.clip(ratio, 1, _IN_USE / 2), jnp.minimum(ratio, 1))
+    return jnp.nan_to_num(urgency[:-1]).astype(np.float32), leaves
+
+
+def _restricted(problem: Problem, columns: Array) -> Problem:
+    """The problem with every other weight held at 0. `columns` ends with the intercept's."""
+    design, features, kinks = problem.design, columns[:-1], cast(Kinks, problem.penalty.kinks)
+
+    def chosen(tree: Any) -> Any:  # The parameters of a separable library penalty are scalars, or go by feature.
+        return jax.tree.map(lambda leaf: leaf[..., features] if np.ndim(leaf) else leaf, tree)
+
+    penalty = chosen(problem.penalty)
+    if kinks.groups is not None:
+        old, positions = penalty.kinks.groups, np.arange(len(features), dtype=np.int32)
+        firsts = jnp.full(design.features, len(features), np.int32).at[old].min(positions)
+        penalty = replace(penalty, kinks=replace(penalty.kinks, groups=firsts[old]))
+    small = Dense(design.centre[features], design.scale[features], design.extent[columns], design.columns(columns))
+    return with_sample(
+        replace(problem, design=small, penalty=penalty, bounds=chosen(problem.bounds), units=problem.units[features])
+    )

@@ -1,0 +1,143 @@
+"""`fit_batches`: an optax optimiser on minibatches, judged on all the rows like any other solver."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jlogreg.boundary.assemble import read_C, read_method, read_task
+from jlogreg.boundary.keywords import check_count, check_flag, read_keywords, takes_model
+from jlogreg.boundary.precision import call_in
+from jlogreg.boundary.sharding import on_any_mesh
+from jlogreg.boundary.stream import Stream, open_stream
+from jlogreg.problem.dense import Dense
+from jlogreg.problem.host import lend
+from jlogreg.problem.objective import Parameters, Problem
+from jlogreg.problem.ordinal import Thresholds
+from jlogreg.solvers.first_order import UpdateRule
+from jlogreg.solvers.status import Status
+from jlogreg.verbs import programs
+from jlogreg.verbs.fitting import as_fit, reported
+from jlogreg.verbs.progress import chunks
+from jlogreg.verbs.result import Fit
+
+_ADVICE = " With minibatches: train for more epochs with a decaying rate, loosen tol, or pass finish=True."
+
+
+@takes_model
+@on_any_mesh
+def fit_batches(
+    X: Any,
+    y: Any = None,
+    *,
+    C: Any = 1.0,
+    batch_size: int = 256,
+    epochs: int = 10,
+    seed: int = 0,
+    finish: bool = False,
+    **model: Any,
+) -> Fit:
+    """Fit by minibatches, with an optax optimiser as `solver`, without holding X in memory.
+
+    X is an array or a memory-mapped file, shuffled by `seed` in each epoch. Or, without `y`, it gives batches
+    `(X, y)` or `(X, y, {"sample_weight": ...})` in the same order on each pass, and may be a function that does.
+    The optimiser steps on the objective divided by the total weight, on standardised columns. The result then
+    faces the usual test on all the rows. `finish=True` first takes Newton steps, a few passes each, to pass it.
+
+    >>> import optax
+    >>> batches = [([[0.0], [3.0]], [0, 1]), ([[1.0], [2.0]], [0, 1])]
+    >>> fit_batches(batches, solver=optax.adam(0.1), batch_size=2, finish=True).coef.round(2).tolist()
+    [0.96]
+    """
+    keywords, size = read_keywords(model), check_count("batch_size", batch_size, 1)
+    epochs, rng = check_count("epochs", epochs, 0), np.random.default_rng(check_count("seed", seed, 0))
+    check_flag("finish", finish)
+    with call_in(keywords.dtype) as call:
+        rule = read_method(keywords, call.dtype).solver
+        if not call.plain:
+            raise TypeError("fit_batches reads its data from Python, so it cannot run under jit, grad or vmap.")
+        if not isinstance(rule, UpdateRule) or not rule.needs_smooth:
+            raise TypeError("fit_batches needs an optax optimiser, such as solver=optax.adam(1e-2).")
+        if keywords.score_term is not None:
+            raise ValueError("score_term sees all the scores at once, so it cannot be split into minibatches.")
+        C, (stream, y, keywords) = read_C("C", C, 0, call.dtype), open_stream(X, y, keywords)
+        with lend(stream) as stream.token:
+            task = read_task(stream, y, keywords, call)
+            ovr = task.schema.multiclass == "ovr"
+            start = _train(
+                task.problem, stream, rule, C, ovr, min(size, stream.shape[0]), epochs, rng, keywords.progress
+            )
+            finite = all(np.isfinite(part).all() for part in start)
+            method = read_method(
+                replace(keywords, solver=None, max_iter=keywords.max_iter if finish else 0), call.dtype
+            )
+            estimate = call.returned(programs.fit(task.problem, method, C, start, ovr))
+            steps = estimate.n_iter + epochs * -(-stream.shape[0] // size)
+            status = estimate.status if finite else np.int32(Status.UNSTABLE)
+            result = as_fit(estimate._replace(status=status, n_iter=steps), C, task, call)
+            return reported(result, task, call, _ADVICE)
+
+
+def _train(
+    problem: Problem,
+    stream: Stream,
+    rule: UpdateRule,
+    C: Any,
+    ovr: bool,
+    size: int,
+    epochs: int,
+    rng: np.random.Generator,
+    show: bool,
+) -> Parameters:
+    units, theta = _prepare(problem)
+    total, features = problem.weights.sum(), problem.design.features
+    zeros, ones = np.zeros(features, problem.dtype), np.ones(features + 1, problem.dtype)
+
+    def batch_of(rows: np.ndarray, block: np.ndarray) -> Problem:
+        """Its weights, as users would see them, are the whole problem's `theta`."""
+        padded, share = np.resize(rows, size), (np.arange(size) < len(rows)) * len(problem.weights) / (size * total)
+        design: Any = Dense(
+            zeros, ones[:-1], problem.design.extent[: features + 1], np.resize(block, (size, features + 1))
+        )  # type: ignore[arg-type]
+        return replace(
+            problem,
+            design=Thresholds.over(design, problem.n_scores) if problem.ordinal else design,
+            targets=problem.targets[:, padded],
+            weights=(problem.weights[padded] * share).astype(problem.dtype),
+            offset=None if problem.offset is None else problem.offset[:, padded],
+            row_data=jax.tree.map(lambda leaf: leaf[padded], problem.row_data),
+            strength=1 / (C * total),
+            units=units,
+        )
+
+    outline = batch_of(np.arange(size), np.zeros((size, features + 1), problem.dtype))
+    rule = rule.bind(lambda: jax.eval_shape(lambda batch: batch.of_class(0) if ovr else batch, outline))  # type: ignore[assignment]
+    memory = _begin(outline, rule, theta, ovr)
+    for _ in chunks(epochs, 1, "Epochs", show) if epochs else ():
+        for rows, block in stream.minibatches(size, rng):
+            memory = _step(batch_of(rows, block), rule, memory, ovr)
+    return jax.tree.map(np.asarray, _in_users_units(problem, outline, memory[0]))
+
+
+@jax.jit
+def _prepare(problem: Problem) -> tuple[Array, Array]:
+    return problem.prepared().units, problem.origin()
+
+
+@partial(jax.jit, static_argnums=3)
+def _begin(batch: Problem, rule: UpdateRule, theta: Array, ovr: bool) -> Any:
+    parameters = batch.to_user(theta)
+    return parameters, (jax.vmap(rule.init) if ovr else rule.init)(parameters)
+
+
+@partial(jax.jit, static_argnums=3)
+def _step(batch: Problem, rule: UpdateRule, memory: Any, ovr: bool) -> Any:
+    return batch.by_class(rule.update, *memory) if ovr else rule.update(batch, *memory)
+
+
+@jax.jit
+def _in_users_units(problem: Problem, batch: Problem, parameters: Parameters) -> Parameters:
+    return problem.to_user(batch.from_user(parameters))
