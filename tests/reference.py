@@ -63,3 +63,36 @@ def assert_same_model(found, expected, tolerance=1e-6):
     assert np.all(found.converged)
     np.testing.assert_allclose(found.coef, coef, rtol=0, atol=tolerance * np.abs(coef).max())
     np.testing.assert_allclose(found.intercept, intercept, rtol=0, atol=tolerance * max(1, np.abs(intercept).max()))
+
+
+def logistic_gradient(X, y, coef, intercept, weights=1.0, offset=0.0):
+    """Of the unpenalised binary or softmax likelihood, in the weights and in the intercepts."""
+    z = X @ coef.T + intercept + offset
+    residual = special.expit(z) - y if z.ndim == 1 else special.softmax(z, axis=1) - np.eye(len(coef))[y]
+    return (residual.T * weights) @ X, (residual.T * weights).sum(-1)
+
+
+def violation(coef, gradient, l1=0.0, groups=None, group_weight=0.0, bounds=(-np.inf, np.inf)):
+    """For each weight, how far 0 lies from the subdifferential, given the smooth part's gradient."""
+    coef, gradient = np.atleast_2d(coef), np.atleast_2d(gradient)
+
+    def norms(values):
+        return np.sqrt(np.bincount(groups, (values**2).sum(0)))[groups]
+
+    if groups is not None:
+        gradient = gradient + group_weight * coef / np.where(norms(coef) > 0, norms(coef), 1)
+    left = np.where(coef != 0, gradient + l1 * np.sign(coef), np.sign(gradient) * np.maximum(abs(gradient) - l1, 0))
+    if groups is not None:
+        left = np.where(norms(coef) > 0, left, np.maximum(norms(left) - group_weight, 0))
+    assert (coef >= bounds[0]).all() and (coef <= bounds[1]).all()
+    return np.where(((coef == bounds[0]) & (left > 0)) | ((coef == bounds[1]) & (left < 0)), 0, abs(left))
+
+
+def assert_optimal(fit, X, y, l1=0.0, l2=0.0, groups=None, tolerance=1e-4, bounds=(-np.inf, np.inf), **rows):
+    """The optimality conditions of a penalised logistic model, on every feature, for one fit or a path."""
+    for one in fit if np.ndim(fit.C) else [fit]:
+        gradient, of_intercept = logistic_gradient(X, y, one.coef, one.intercept, **rows)
+        weight = 0 if groups is None else np.sqrt(np.bincount(groups))[groups] / one.C
+        left = violation(one.coef, gradient + l2 * one.coef / one.C, l1 / one.C, groups, weight, bounds)
+        size = tolerance * np.sqrt(one.objective * len(X))
+        assert one.converged and (left <= size * np.sqrt((X**2).mean(0))).all() and abs(of_intercept).max() <= size

@@ -4,9 +4,10 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from reference import newton_step
+from reference import assert_optimal, newton_step
 
 import jlogreg as jl
 
@@ -101,3 +102,32 @@ def test_each_point_of_a_path_is_the_fit(data, Cs):
     rows = data.X[data.weights > 0]
     for C, found in zip(Cs, path.predict_proba(rows), strict=True):
         assert_same_predictions(found, jl.fit(data.X, data.y, C=C, sample_weight=data.weights).predict_proba(rows))
+
+
+@pytest.mark.slow
+@settings(quick, max_examples=150)
+@given(tables(), finite_Cs, st.floats(0, 1), st.sampled_from(["elastic net", "groups", "bounds"]))
+def test_nonsmooth_fits_are_optimal_and_weights_equal_repeated_rows(data, C, ratio, kind):
+    X, weights = data.X, np.where(np.cumsum(data.weights) <= 64, data.weights, 0)
+    model, terms = {"penalty": jl.penalties.elastic_net(ratio), "C": C}, {"l1": ratio, "l2": 1 - ratio}
+    if kind == "groups":
+        terms["groups"] = np.arange(X.shape[1]) // 2
+        model["penalty"] += jl.penalties.group_lasso(terms["groups"])
+    if kind == "bounds":
+        terms["bounds"] = model["bounds"] = np.sort(
+            data.rng.normal(size=(2, X.shape[1])) / abs(X).max(0), axis=0
+        ).tolist()
+    fit = jl.fit(X, data.y, sample_weight=weights, **model)
+    assert_optimal(fit, X, data.y, weights=weights, **terms)
+    repeated = jl.fit(X.repeat(weights, 0), data.y.repeat(weights), **model)
+    assert repeated.objective == pytest.approx(fit.objective, rel=1e-7)
+
+
+@pytest.mark.slow
+@quick
+@given(tables())
+def test_the_lasso_grid_starts_where_the_first_weight_enters(data):
+    path = jl.path(data.X, data.y, 20, penalty=jl.penalties.l1, sample_weight=data.weights)
+    pull = abs((data.weights * (data.y - np.average(data.y, weights=data.weights))) @ data.X).max()
+    assert path.C[0] == pytest.approx(1 / pull, rel=1e-5) and not path.coef[0].any() and path.coef[1].any()
+    assert_optimal(path, data.X, data.y, l1=1, weights=data.weights)

@@ -12,9 +12,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ours import solver_of
-from peers import GAP, peers_for
+from peers import GAP, peers_for, save
 from workloads import WORKLOADS, Workload
 
 
@@ -35,7 +34,7 @@ def milliseconds(seconds: float) -> str:
 
 def row(name: str, work: Workload, adelie_python: str, file: Path) -> str:
     best = work.objectives(*solver_of(work, tol=1e-13)())
-    np.savez(file, best=best, **{key: value for key, value in vars(work).items() if value is not None})
+    save(work, best, file)
     fastest, winner = 30.0, "none"
     for peer in peers_for(work):
         for threads in [1] if peer == "glmnet" else sorted({1, os.cpu_count() or 1}):

@@ -7,7 +7,10 @@ read <- function(name) {
 }
 n <- as.integer(args[2])
 family <- if (args[3] == "2") "binomial" else "multinomial"
-X <- matrix(read("X"), n)
+X <- if (file.exists(file.path(args[1], "indptr"))) {
+  starts <- read("indptr")
+  sparseMatrix(i = read("indices"), p = starts, x = read("X"), dims = c(n, length(starts) - 1), index1 = FALSE)
+} else matrix(read("X"), n)
 y <- factor(read("y"))
 weights <- matrix(read("weights"), n)
 Cs <- read("Cs")

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import timing
+from scipy import sparse
 from workloads import Workload
 
 GAP = 1e-6
@@ -30,6 +31,8 @@ def peers_for(work: Workload) -> list[str]:
         return ["adelie"]
     solvers = SKLEARN_L2 if work.l1_ratio == 0 else ["liblinear", "saga"] if work.l1_ratio == 1 else ["saga"]
     binary = work.n_classes == 2
+    if work.X.shape[1] > 5000:  # These two form a matrix of features by features, which takes minutes.
+        return ["glmnet", "adelie"] + [f"scikit-learn {solver}" for solver in solvers if solver != "newton-cholesky"]
     sklearn = [f"scikit-learn {solver}" for solver in solvers if binary or solver != "liblinear"]
     others = ["adelie", "glmnet"] + ["glum"] * binary
     return sklearn + others if len(work.Cs) == 1 or (work.l1_ratio == 0 and not binary) else others + sklearn
@@ -81,7 +84,8 @@ def glum(work: Workload, threads: int) -> Callable[[float], Answer]:
 def adelie(work: Workload, threads: int) -> Callable[[float], Answer]:
     import adelie as ad
 
-    X, (rows, features), classes = np.asfortranarray(work.X), work.X.shape, work.n_classes
+    X = ad.matrix.sparse(work.X.tocsc(), n_threads=threads) if sparse.issparse(work.X) else np.asfortranarray(work.X)
+    (rows, features), classes = work.X.shape, work.n_classes
     m = 1 if classes == 2 else classes
     y = work.y.astype(float) if m == 1 else np.eye(m)[work.y]
 
@@ -114,7 +118,11 @@ def adelie(work: Workload, threads: int) -> Callable[[float], Answer]:
 def glmnet(work: Workload, folder: Path, tol: float, repeats: int, limit: float) -> tuple[float, Answer]:
     """R times itself, so that starting it and passing the data are not counted."""
     weights = np.ones(len(work.y)) if work.weights is None else work.weights
-    for name, array in {"X": work.X.T, "y": work.y, "weights": weights, "Cs": work.Cs}.items():
+    arrays = {"X": work.X.T, "y": work.y, "weights": weights, "Cs": work.Cs}
+    if sparse.issparse(work.X):
+        by_column = work.X.tocsc()
+        arrays |= {"X": by_column.data, "indices": by_column.indices, "indptr": by_column.indptr}
+    for name, array in arrays.items():
         np.ascontiguousarray(array, float).tofile(folder / name)
     arguments = [Path(__file__).with_name("glmnet.R"), folder, len(work.y), work.n_classes, work.l1_ratio, tol, repeats]
     subprocess.run(["Rscript", *map(str, arguments)], check=True, capture_output=True, timeout=5 + repeats * limit)
@@ -151,8 +159,18 @@ def measure(work: Workload, best: np.ndarray, peer: str, threads: int, limit: fl
     return {}
 
 
+def save(work: Workload, best: np.ndarray, file: Path) -> None:
+    """As plain arrays, which the peers' other versions of NumPy can read."""
+    parts = {key: value for key, value in vars(work).items() if value is not None}
+    if sparse.issparse(work.X):
+        parts |= {"X": work.X.data, "indices": work.X.indices, "indptr": work.X.indptr, "shape": work.X.shape}
+    np.savez(file, best=best, **parts)
+
+
 def load(file: str) -> tuple[Workload, np.ndarray]:
     saved = {name: array if array.ndim else array.item() for name, array in np.load(file).items()}
+    if "indptr" in saved:
+        saved["X"] = sparse.csr_matrix((saved["X"], saved.pop("indices"), saved.pop("indptr")), saved.pop("shape"))
     best = saved.pop("best", None)
     return Workload(**saved), best
 

@@ -1,7 +1,6 @@
 """`fit`, `path` and `trace`."""
 
 import numbers
-import warnings
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from jlogreg.solvers.status import Status
 from jlogreg.verbs import programs
 from jlogreg.verbs.grid import grid_of
 from jlogreg.verbs.progress import watched
-from jlogreg.verbs.report import ConvergenceWarning, locate_non_finite
+from jlogreg.verbs.report import ConvergenceWarning, locate_non_finite, warn
 from jlogreg.verbs.result import Fit
 
 
@@ -39,7 +38,7 @@ def fit(X: Any, y: Any, *, C: Any = 1.0, init: Any = None, **model: Any) -> Fit:
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
         program = partial(programs.fit, task.problem, C=C, init=start, ovr=task.schema.multiclass == "ovr")
         estimate = watched(program, task.problem, _method(keywords, task, call), 1, call, keywords.progress)
-        return reported(as_fit(estimate, C, task, call), task, call)
+        return _reported(_result(estimate, C, task, call), task, call)
 
 
 @takes_model
@@ -63,7 +62,7 @@ def path(X: Any, y: Any, Cs: Any = 100, *, warm_start: bool = True, **model: Any
         ovr = task.schema.multiclass == "ovr"
         program = partial(programs.path, task.problem, Cs=Cs, ovr=ovr, warm_start=bool(warm_start))
         estimate = watched(program, task.problem, _method(keywords, task, call), len(Cs), call, keywords.progress)
-        return reported(as_fit(estimate, Cs, task, call), task, call)
+        return _reported(_result(estimate, Cs, task, call), task, call)
 
 
 @takes_model
@@ -82,7 +81,7 @@ def trace(X: Any, y: Any, *, steps: int, C: Any = 1.0, init: Any = None, **model
         _check_size(steps + 1, task, "Use fewer steps.")
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
         ovr = task.schema.multiclass == "ovr"
-        return as_fit(programs.trace(task.problem, _method(keywords, task, call), C, start, ovr, steps), C, task, call)
+        return _result(programs.trace(task.problem, _method(keywords, task, call), C, start, ovr, steps), C, task, call)
 
 
 def _check_size(lanes: int, task: Task, cure: str) -> None:
@@ -99,7 +98,7 @@ def _method(keywords: Model, task: Task, call: Call) -> Method:
     )
 
 
-def as_fit(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
+def _result(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
     coef, intercept, objective, status, n_iter = estimate
 
     def per_lane(shared: Any, shape: tuple[int, ...]) -> Any:
@@ -109,7 +108,7 @@ def as_fit(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
     return call.returned(Fit(coef, intercept, per_lane(C, ()), objective, status, n_iter, link, task.schema))
 
 
-def reported(result: Fit, task: Task, call: Call, advice: str = "") -> Fit:
+def _reported(result: Fit, task: Task, call: Call, advice: str = "") -> Fit:
     """Warn, in a plain call, unless every lane converged."""
     if not call.plain or not result.status.any():
         return result
@@ -126,5 +125,5 @@ def reported(result: Fit, task: Task, call: Call, advice: str = "") -> Fit:
         else:
             candidates = [(task.problem, (lane.coef, lane.intercept))]
         message += locate_non_finite(candidates)
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    warn(message, ConvergenceWarning)
     return result

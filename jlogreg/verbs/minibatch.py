@@ -11,7 +11,6 @@ from jax import Array
 from jlogreg.boundary.assemble import read_C, read_method, read_task
 from jlogreg.boundary.keywords import check_count, check_flag, read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
-from jlogreg.boundary.sharding import on_any_mesh
 from jlogreg.boundary.stream import Stream, open_stream
 from jlogreg.problem.dense import Dense
 from jlogreg.problem.host import lend
@@ -20,7 +19,7 @@ from jlogreg.problem.ordinal import Thresholds
 from jlogreg.solvers.first_order import UpdateRule
 from jlogreg.solvers.status import Status
 from jlogreg.verbs import programs
-from jlogreg.verbs.fitting import as_fit, reported
+from jlogreg.verbs.fitting import _reported, _result
 from jlogreg.verbs.progress import chunks
 from jlogreg.verbs.result import Fit
 
@@ -28,7 +27,6 @@ _ADVICE = " With minibatches: train for more epochs with a decaying rate, loosen
 
 
 @takes_model
-@on_any_mesh
 def fit_batches(
     X: Any,
     y: Any = None,
@@ -77,8 +75,8 @@ def fit_batches(
             estimate = call.returned(programs.fit(task.problem, method, C, start, ovr))
             steps = estimate.n_iter + epochs * -(-stream.shape[0] // size)
             status = estimate.status if finite else np.int32(Status.UNSTABLE)
-            result = as_fit(estimate._replace(status=status, n_iter=steps), C, task, call)
-            return reported(result, task, call, _ADVICE)
+            result = _result(estimate._replace(status=status, n_iter=steps), C, task, call)
+            return _reported(result, task, call, _ADVICE)
 
 
 def _train(

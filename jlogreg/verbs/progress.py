@@ -84,5 +84,12 @@ def _bar(total: int | None, done: int, description: str, show: bool) -> Any:
     from tqdm import tqdm  # The text bar needs no widgets in Jupyter.
 
     return tqdm(
-        total=total, initial=done, desc=description, delay=_QUIET_SECONDS, leave=False, disable=not show, miniters=0
+        total=total,
+        initial=done,
+        desc=description,
+        delay=_QUIET_SECONDS,
+        leave=False,
+        disable=not show,
+        miniters=0,
+        mininterval=0.3,
     )
