@@ -132,7 +132,9 @@ def test_bad_batches_are_refused():
         jl.fit_batches([(X, y), (X * np.nan, y)], solver=adam)
 
 
-def test_long_work_shows_a_bar_and_stops_on_ctrl_c(monkeypatch, capsys):
+def test_long_work_shows_a_bar_and_stops_on_ctrl_c(monkeypatch, capsys, request):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts by ignoring it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     visit, visits = progress._Watcher.visit, []
 
@@ -147,5 +149,5 @@ def test_long_work_shows_a_bar_and_stops_on_ctrl_c(monkeypatch, capsys):
     for show in (True, False):
         visits.clear()
         with pytest.raises(KeyboardInterrupt):
-            jl.fit(X, y, solver=jl.solvers.gradient_descent(1e-12), max_iter=2_000_000, progress=show)
-        assert len(visits) < 20_000 and ("Steps" in capsys.readouterr().err) == show
+            jl.fit(X, y, solver=jl.solvers.gradient_descent(1e-12), max_iter=1_100_000, progress=show)
+        assert len(visits) < 10_000 and ("Steps" in capsys.readouterr().err) == show

@@ -135,14 +135,10 @@ def measure(work: Workload, best: np.ndarray, peer: str, threads: int, limit: fl
     if peer != "glmnet":
         name, _, solver = peer.partition(" ")
         run = (partial(sklearn, solver) if solver else {"glum": glum, "adelie": adelie}[name])(work, threads)
-    for tol in 10.0 ** -np.arange(1, 14.5, 0.5):
+
+    def attempt(tol: float) -> tuple[float, bool]:
         if peer == "glmnet":
-            if tol > 1e-4:
-                continue
-            try:
-                seconds, answer = glmnet(work, folder, tol, 2, limit)
-            except subprocess.TimeoutExpired:
-                return {}
+            seconds, answer = glmnet(work, folder, tol, 1, limit)
         else:
             signal.setitimer(signal.ITIMER_REAL, limit + 0.5)
             seconds, answer = timing.once(partial(run, tol))
@@ -150,11 +146,20 @@ def measure(work: Workload, best: np.ndarray, peer: str, threads: int, limit: fl
         gaps = work.objectives(*answer) / best - 1
         if gaps.min() < -1e-9:
             raise RuntimeError(f"{peer} beats the reference optimum by {-gaps.min():.1e}.")
-        if gaps.max() <= GAP:
-            if peer == "glmnet":
-                return {"seconds": glmnet(work, folder, tol, timing.repeats_for(seconds), limit)[0], "tol": tol}
+        return seconds, gaps.max() <= GAP
+
+    for tol in 10.0 ** -np.arange(4 if peer == "glmnet" else 1, 14.5, 0.5):
+        try:
+            seconds, accurate = attempt(tol)
+        except subprocess.TimeoutExpired:
+            break
+        if accurate and seconds > 2:  # Long enough for one run to be a fair time.
+            return {"seconds": seconds, "tol": tol}
+        if accurate and peer == "glmnet":
+            return {"seconds": glmnet(work, folder, tol, timing.repeats_for(seconds), limit)[0], "tol": tol}
+        if accurate:
             return {"seconds": timing.warm(partial(run, tol)), "tol": tol}
-        if seconds > limit + 0.1:
+        if seconds > limit + 0.3:
             break
     return {}
 

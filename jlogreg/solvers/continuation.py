@@ -3,6 +3,8 @@
 The sorted Cs are cut into stretches, one for each lane of a block. The first block solves one point of
 every stretch from a cold start. Each later block starts from a polynomial through the points solved so far,
 with the preconditioner that its lane used last.
+
+Under L1 the path has corners and cold starts are dear, so blocks go up from the smallest C instead.
 """
 
 from dataclasses import replace
@@ -18,11 +20,9 @@ from jlogreg.problem.objective import Problem
 from jlogreg.solvers import row_space
 from jlogreg.solvers.driver import Method, Solution
 from jlogreg.solvers.lanes import block_shape, fresh_memories, run_block, solve
-from jlogreg.solvers.plan import plan
 from jlogreg.solvers.status import RUNNING, Status
 
 _NODES = 8
-_KINKED_NODES = 3
 _STRETCHES = 8
 
 
@@ -44,11 +44,13 @@ def _continue(problem: Problem, method: Method, strengths: Array, start: Array |
     count, kinked = len(strengths), problem.penalty.kinks is not None
     # Non-convex kinks leave many local minima. Following one up from the sparsest end gives the usual path.
     follow = kinked and not problem.penalty.convex
-    blocks, size = block_shape(problem, count, 1 if follow else _STRETCHES if count <= 200 else 2 * _STRETCHES)
-    # Without a Gram matrix, a cold start at a large C is dear.
-    in_order = size == 1 or (kinked and plan(problem).blocks > 1)
-    order = jnp.argsort(-strengths)[_in_order(count, blocks, size) if in_order else _spread(count, blocks, size)]
-    most_nodes = 1 if follow else _NODES if problem.smooth else _KINKED_NODES
+    if kinked:  # Short blocks start closer. Long ones pay where the products are the main cost.
+        preferred = 1 if follow else 4 if problem.design.entries < 2**19 else 8
+    else:
+        preferred = _STRETCHES if count <= 200 else 2 * _STRETCHES
+    blocks, size = block_shape(problem, count, preferred)
+    order = jnp.argsort(-strengths)[(_in_order if kinked or size == 1 else _spread)(count, blocks, size)]
+    most_nodes = 1 if follow else _NODES if problem.smooth else 2
     cold, positions = problem.origin() if start is None else start, jnp.log(strengths)
     axes = replace(jax.tree.map(lambda _: None, problem), strength=0), None, 0
 

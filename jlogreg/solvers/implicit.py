@@ -122,7 +122,7 @@ def _inverse_hessian(problem: Problem, theta: Array, converged: Array) -> Callab
     preconditioner = preconditioning.exact(problem, point, preconditioning.curvature_at(problem, point, of_rows))
     if not problem.smooth:
         face = cast(Norms, problem.nonsmooth).face(theta)
-        preconditioner = preconditioning.on_face(problem, preconditioner, theta, face, jnp.array(True), alone)
+        preconditioner = preconditioning.on_face(problem, preconditioner, theta, face, jnp.array(True))
     hessian = Hessian.at(problem, point, of_rows).preconditioned(problem, preconditioner, theta)
 
     def inverse(rhs: Array) -> Array:

@@ -1,6 +1,6 @@
 """The Newton step at a point: Newton's method takes it, and every solver is judged by it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,9 +43,7 @@ def newton_step(
     curvature = preconditioning.curvature_at(problem, point, of_rows)
 
     due = active & (old.worn_out(layout) | exact)
-    preconditioner = jax.lax.cond(
-        any_lane(due), lambda: preconditioning.refreshed(problem, point, curvature, old, due), lambda: old
-    )
+    preconditioner = preconditioning.refreshed(problem, point, curvature, old, due, any_lane)
     hessian = Hessian.at(problem, point, of_rows)
 
     # The objective's own size means nothing once a constant is added to the loss; that of its slopes does.
@@ -55,7 +53,9 @@ def newton_step(
     noise = _gradient_noise(problem, preconditioner, slopes + curvature.mass, penalty_gradient)
     allowed = tol * scale
 
-    def solve(factor: Preconditioner, origin: Array, gradient: Array, gained: Array | float, active: Array) -> Solved:
+    def solve(
+        factor: Preconditioner, origin: Array, gradient: Array, gained: Any, astray: Any, active: Array
+    ) -> Solved:
         trust = preconditioning.trust(problem, factor, curvature, due)
         noise_shortfall = jnp.where(due, factor.shortfall_of(noise), 0)
 
@@ -80,20 +80,23 @@ def newton_step(
             # On a small table, one more product makes the last step worth two more digits for next to nothing.
             polished = progress.shortfall <= 1e-4 * first + problem.eps * scale
             done = certain(progress) & (polished | layout.rough | (any_lane is not alone))
-            return only_noise(progress) | jnp.where(gained + progress.gain > 2 * allowed, sufficient, done)
+            done = jnp.where(gained + progress.gain > 2 * allowed, sufficient, done)
+            return only_noise(progress) | done
 
         most, restricted = factor.patience(layout, due), hessian.preconditioned(problem, factor, origin)
-        found = conjugate_gradients(problem, restricted, -gradient, enough, most, active, any_lane)
+        found = conjugate_gradients(
+            problem, restricted, -gradient, lambda *state: enough(*state) | astray(state[0]), most, active, any_lane
+        )
         sure = certain(found) & ~found.curved_down
         return Solved(found.solution, found.scores, found.gain, sure, found.steps, found.steps >= most)
 
     unpenalised = curvature.penalty == 0
     if problem.smooth:
-        found = solve(preconditioner, point.theta, gradient, 0.0, active)
+        found = solve(preconditioner, point.theta, gradient, 0.0, lambda _: False, active)
         end, slope, at_rounding = point.theta + found.theta, -found.gain, (abs(gradient) <= noise).all()
     else:
         found, last, at_rounding, preconditioner = proximal_step(
-            problem, point, gradient, hessian, preconditioner, noise, solve, active, any_lane
+            problem, point, gradient, hessian, preconditioner, noise, allowed, solve, active, any_lane
         )
         end, slope = last.theta, last.slope
         unpenalised &= ~problem.held(end)

@@ -16,7 +16,7 @@ from jlogreg.problem.dense import Dense
 from jlogreg.problem.nonsmooth import Face
 from jlogreg.problem.objective import Operator, Point, Problem
 from jlogreg.problem.ordinal import Thresholds
-from jlogreg.solvers.flags import AnyLane, select
+from jlogreg.solvers.flags import AnyLane, select, where_due
 from jlogreg.solvers.plan import MOST_PROBES, Plan, plan
 
 
@@ -144,16 +144,13 @@ def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fres
     return discount * jnp.clip(jnp.where(preconditioner.sound & watched, jnp.minimum(rows, penalty), 0), floor, 1)
 
 
-def refreshed(problem: Problem, point: Point, now: Curvature, old: Preconditioner, due: Array) -> Preconditioner:
-    """Rebuild where it is due. For a Gram matrix lanes take turns, so that each pays only for its own rebuild."""
-    if old.root.shape[1] == 1:
-        return select(due, _build(problem, point, now, old), old)
-    return _rebuilt(problem, point, now, old, due)
-
-
-@sequential_vmap
-def _rebuilt(problem: Problem, point: Point, now: Curvature, old: Preconditioner, due: Array) -> Preconditioner:
-    return jax.lax.cond(due, lambda: _build(problem, point, now, old), lambda: old)
+def refreshed(
+    problem: Problem, point: Point, now: Curvature, old: Preconditioner, due: Array, any_lane: AnyLane
+) -> Preconditioner:
+    """Rebuild where it is due. Lanes can share the product behind a diagonal, but not a Gram matrix."""
+    if old.root.shape[1] > 1:
+        return where_due(_build, (problem, point, now, old), old, due)
+    return jax.lax.cond(any_lane(due), lambda: select(due, _build(problem, point, now, old), old), lambda: old)
 
 
 @sequential_vmap
@@ -162,24 +159,16 @@ def exact(problem: Problem, point: Point, now: Curvature) -> Preconditioner:
     return _build(problem, point, now, unbuilt(problem)._replace(exact=True))._replace(exact=jnp.array(True))
 
 
-def on_face(
-    problem: Problem, old: Preconditioner, theta: Array, face: Face, active: Array, any_lane: AnyLane
-) -> Preconditioner:
+def on_face(problem: Problem, old: Preconditioner, theta: Array, face: Face, active: Array) -> Preconditioner:
     """Factor the Gram matrix on a face, unless its last face will do."""
-    due = active & ~face.resembles(old.face)
     if old.root.shape[1] == 1:
         return _factored_on(problem, old, theta, face)
-    new = jax.lax.cond(any_lane(due), lambda: _refactored(problem, old, theta, face, due), lambda: _factor_of(old))
-    return old._replace(**new)
 
+    def factor_of(preconditioner: Preconditioner) -> dict[str, Any]:
+        return {name: getattr(preconditioner, name) for name in ("root", "negligible", "sound", "face")}
 
-def _factor_of(preconditioner: Preconditioner) -> dict[str, Any]:
-    return {name: getattr(preconditioner, name) for name in ("root", "negligible", "sound", "face")}
-
-
-@sequential_vmap
-def _refactored(problem: Problem, old: Preconditioner, theta: Array, face: Face, due: Array) -> dict[str, Any]:
-    return jax.lax.cond(due, lambda: _factor_of(_factored_on(problem, old, theta, face)), lambda: _factor_of(old))
+    arguments, due = (problem, old, theta, face), active & ~face.resembles(old.face)
+    return old._replace(**where_due(lambda *lane: factor_of(_factored_on(*lane)), arguments, factor_of(old), due))
 
 
 def _factored_on(problem: Problem, old: Preconditioner, theta: Array, face: Face) -> Preconditioner:

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlogreg._terms import full_precision
+from jlogreg.problem.nonsmooth import Ray
 from jlogreg.problem.objective import Point, Problem
-from jlogreg.solvers.conjugate import Hessian
-from jlogreg.solvers.flags import AnyLane, select
+from jlogreg.solvers.conjugate import Hessian, Progress
+from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.preconditioner import Preconditioner, on_face
 from jlogreg.solvers.quadratic import Iterate, Quadratic, find_face, follow_face
 
@@ -32,8 +33,8 @@ class Solved(NamedTuple):
     exhausted: Array
 
 
-# `(preconditioner, origin, gradient along the face, gain so far, active)`
-FaceSolver = Callable[[Preconditioner, Array, Array, Array, Array], Solved]
+# `(preconditioner, origin, gradient along the face, gain so far, a test that gives up, active)`
+FaceSolver = Callable[[Preconditioner, Array, Array, Array, Callable[[Progress], Array], Array], Solved]
 
 
 class _Walk(NamedTuple):
@@ -51,6 +52,7 @@ def proximal_step(
     hessian: Hessian,
     preconditioner: Preconditioner,
     noise: Array,
+    allowed: Array,
     solve: FaceSolver,
     active: Array,
     any_lane: AnyLane,
@@ -76,7 +78,9 @@ def proximal_step(
         return (nonsmooth.pattern(theta) != nonsmooth.pattern(point.theta)).any()
 
     if len(preconditioner.root) == 1:
-        guess, found, preconditioner = _on_gram(problem, model, origin, preconditioner, noise, active, any_lane)
+        guess, found, preconditioner = _on_gram(
+            problem, model, origin, preconditioner, noise, allowed, active, any_lane
+        )
         # On the point's own face, the first step of conjugate gradients repeats the guess.
         shifted = leaves_face(guess.theta) | (not nonsmooth.flat)
         start, misled = jax.lax.cond(
@@ -91,13 +95,24 @@ def proximal_step(
     def advance(state: tuple[_Walk, Solved]) -> tuple[_Walk, Solved]:
         (at, factor, _, going, count), total = state
         face = nonsmooth.face(at.theta, at.normal, model.steps)
-        factor = on_face(problem, factor, at.theta, face, going, any_lane)
+        factor = on_face(problem, factor, at.theta, face, going)
         along = face.across(at.gradient + nonsmooth.slope(at.theta))
-        step = solve(factor._replace(face=face), at.theta, along, jnp.maximum(2 * at.fall, 0), going)
-        new, whole = follow_face(model, at, face, step.theta, step.scores, going, any_lane)
+        gained = jnp.maximum(2 * at.fall, 0)
+
+        def astray(progress: Progress) -> Array:
+            """Whether the step runs so far through kinks that this face is wrong. It may have no lowest point."""
+            stopped = nonsmooth.slide(Ray(at.theta, at.normal, model.steps, face, progress.solution), zero + 1)[0]
+            excess = (factor.stiffness * (at.theta + progress.solution - stopped) ** 2).sum()
+            return excess > 0.3 * (gained + progress.gain) + model.rounding
+
+        step = solve(factor._replace(face=face), at.theta, along, gained, astray, going)
+        energy = step.gain if problem.convex and nonsmooth.flat else model.energy(step.theta, step.scores)
+        new, whole = follow_face(model, at, face, (step.theta, step.scores, energy), going, any_lane)
         # A last step below rounding may be refused, and still prove the point optimal.
         whole |= step.gain <= model.rounding
-        again = going & ~whole & (count + 1 < _MOST_FACES)
+        # A face is worth another solve if the verdict hangs on it, or if kinks cost much of the step.
+        worthwhile = (new.fall <= allowed) | (step.gain / 2 - (new.fall - at.fall) > 0.1 * new.fall)
+        again = going & ~whole & worthwhile & (count + 1 < _MOST_FACES)
         bent = jax.lax.cond(
             any_lane(again),
             lambda: model.bend(new.theta - at.theta, new.image - at.image),
@@ -134,6 +149,7 @@ def _on_gram(
     origin: Iterate,
     preconditioner: Preconditioner,
     noise: Array,
+    allowed: Array,
     active: Array,
     any_lane: AnyLane,
 ) -> tuple[Iterate, Array, Preconditioner]:
@@ -146,17 +162,20 @@ def _on_gram(
     )
 
     def advance(old: _Walk) -> _Walk:
-        # Weights are released only from the lowest point of a face. Otherwise they could come and go for ever.
-        at = find_face(model, old.at, 1, 12, old.going & old.whole, any_lane)
+        # In the end, weights are released only from the lowest point of a face: they could come and go for ever.
+        at = find_face(model, old.at, 2, 40, old.going & (old.whole | (old.count < 3)), any_lane)
         face = nonsmooth.face(at.theta, at.normal, model.steps)
-        factor = on_face(problem, old.preconditioner, at.theta, face, old.going, any_lane)
+        factor = on_face(problem, old.preconditioner, at.theta, face, old.going)
         direction = -factor.apply(problem, at.gradient + nonsmooth.slope(at.theta))
-        new, whole = follow_face(model, at, face, direction, model.image(direction), old.going, any_lane)
+        image = model.image(direction)
+        new, whole = follow_face(model, at, face, (direction, image, (direction * image).sum()), old.going, any_lane)
         new = new._replace(gradient=model.gradient + new.image)
         pull = abs(model.proximal_point(new) - new.theta) - 8 * problem.eps * abs(new.theta)
         unmet = (jnp.maximum(pull / model.steps - noise, 0) ** 2 / stiffness).sum()
         stuck = (new.theta == at.theta).all()
         settled = (whole | stuck) & (unmet <= 1e-4 * new.fall + problem.eps * model.rounding)
+        # Far from the optimum the model is itself only a rough guide.
+        settled |= (new.fall > 1e5 * allowed) & (unmet <= 0.003 * new.fall)
         return _Walk(new, factor, whole | stuck, old.going & ~settled, old.count + 1)
 
     first = _Walk(origin._replace(image=origin.normal), preconditioner, active, active, jnp.zeros((), jnp.int32))
@@ -171,7 +190,7 @@ def _adopt(model: Quadratic, origin: Iterate, guess: Iterate, wanted: Array) -> 
     bent = model.bend(change, image)
     energy = (change * bent).sum()
     length = jnp.where(energy > model.rounding - 2 * guess.slope, jnp.clip(-guess.slope / energy, 0, 1), 1)
+    length *= wanted
     theta = jnp.where(length == 1, guess.theta, origin.theta + length * change)
     adopted = model.moved(origin, theta, guess.normal, length * image, length**2 * energy)[0]
-    adopted = adopted._replace(gradient=origin.gradient + length * bent)
-    return select(wanted, adopted, origin), wanted & (length < 0.25)
+    return adopted._replace(gradient=origin.gradient + length * bent), wanted & (length < 0.25)

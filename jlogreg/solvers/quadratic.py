@@ -34,13 +34,13 @@ class Quadratic(NamedTuple):
     rounding: Array  # Of the nonsmooth term's value.
 
     def moved(self, old: Iterate, theta: Array, normal: Array, image: Array, energy: Array) -> tuple[Iterate, Array]:
-        """The iterate at `theta`, but for its gradient, and whether it is an improvement."""
+        """The iterate at `theta`, but for its gradient, and whether it is an improvement. `energy` is the move's."""
         change, rise = theta - old.theta, self.nonsmooth.rise(old.theta, theta)
         gained = -(old.gradient * change).sum() - energy / 2 - rise
         slope, fall = old.slope + (self.gradient * change).sum() + rise, old.fall + gained
         # A model that is not convex can fall along a direction in which the objective first climbs.
         better = (gained >= -self.rounding) & (slope <= self.rounding - 0.01 * jnp.maximum(fall, 0))
-        return Iterate(theta, normal, old.image + image, old.gradient, slope, fall), better
+        return Iterate(theta, normal, image, old.gradient, slope, fall), better
 
     def proximal_point(self, at: Iterate) -> Array:
         return self.nonsmooth.prox(at.theta - self.steps * at.gradient, self.steps)
@@ -66,7 +66,9 @@ def find_face(model: Quadratic, start: Iterate, calm: int, most: int, active: Ar
         theta = nonsmooth.prox(source, steps)
         image = model.image(theta - now.theta)
         bent = model.bend(theta - now.theta, image)
-        new, better = model.moved(now, theta, (source - theta) / steps, image, ((theta - now.theta) * bent).sum())
+        new, better = model.moved(
+            now, theta, (source - theta) / steps, now.image + image, ((theta - now.theta) * bent).sum()
+        )
         new = new._replace(gradient=now.gradient + bent)
         stride = theta - ahead
         seen = (stride * (new.gradient - gradient)).sum() / (stride**2 / model.steps).sum()
@@ -89,36 +91,33 @@ def find_face(model: Quadratic, start: Iterate, calm: int, most: int, active: Ar
 
 
 def follow_face(
-    model: Quadratic, start: Iterate, face: Face, direction: Array, image: Array, active: Array, any_lane: AnyLane
+    model: Quadratic, start: Iterate, face: Face, step: tuple[Array, Array, Array], active: Array, any_lane: AnyLane
 ) -> tuple[Iterate, Array]:
-    """Take as much of a Newton step as helps. Returns the iterate, but for its gradient, and whether all of it fitted.
+    """Take as much of a Newton step, `(direction, image, energy)`, as helps.
 
     The first trials stop every weight that crosses a kink. Failing those, the step ends at the first kink.
+    Returns the iterate, but for its gradient, and whether all of the step fitted on the face.
     """
-    nonsmooth, ray = model.nonsmooth, Ray(start.theta, start.normal, model.steps, face, direction)
-    energy = model.energy(direction, image)
+    (direction, image, energy), nonsmooth = step, model.nonsmooth
+    ray = Ray(start.theta, start.normal, model.steps, face, direction)
     reach = nonsmooth.reach(ray, (start.gradient * direction).sum(), energy)
 
     def attempt(state: tuple[Iterate, Array, Array, Array]) -> tuple[Iterate, Array, Array, Array]:
-        best, length, searching, trials = state
-        theta, normal = nonsmooth.slide(ray, length)
+        _, length, searching, trials = state
+        theta, normal = select(length > 0, nonsmooth.slide(ray, length), (start.theta, start.normal))
 
         def measure() -> tuple[Array, Array]:
             bent = model.image(theta - start.theta)
-            return bent, model.energy(theta - start.theta, bent)
+            return start.image + bent, model.energy(theta - start.theta, bent)
 
-        crooked = any_lane(searching & ~nonsmooth.straight(length, reach))
-        measured = jax.lax.cond(crooked, measure, lambda: (length * image, length**2 * energy))
+        crooked = any_lane((length > 0) & ~nonsmooth.straight(length, reach))
+        measured = jax.lax.cond(crooked, measure, lambda: (start.image + length * image, length**2 * energy))
         new, better = model.moved(start, theta, normal, *measured)
         shorter = jnp.where(trials < 2, jnp.maximum(length / 3, reach), reach)
-        shorter = jnp.where(length > reach, shorter, length / 4)
-        done = searching & better
-        searching &= ~better
-        return select(done, new, best), jnp.where(searching, shorter, length), searching, trials + 1
+        shorter = jnp.where(length > reach, shorter, length / 4) * (trials < _MOST_TRIALS)
+        searching &= ~better & (length > 0)
+        return new, jnp.where(searching, shorter, length), searching, trials + 1
 
-    found, length, _, _ = jax.lax.while_loop(
-        lambda state: any_lane(state[2]) & (state[3] < _MOST_TRIALS),
-        attempt,
-        (start, jnp.ones_like(energy), active, jnp.zeros((), jnp.int32)),
-    )
+    first = start, active.astype(energy.dtype), active, jnp.zeros((), jnp.int32)
+    found, length, _, _ = jax.lax.while_loop(lambda state: any_lane(state[2]), attempt, first)
     return found, (length == 1) & (reach > 1)

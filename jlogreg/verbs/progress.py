@@ -1,7 +1,7 @@
 """Long work: a progress bar, and a prompt stop on Ctrl-C. Python sees neither while a compiled call runs."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any
 
@@ -49,7 +49,10 @@ def watched(
     # This thread only waits, so that Ctrl-C reaches it.
     with lend(watcher) as token, closing(watcher), ThreadPoolExecutor(1) as pool:
         try:
-            return pool.submit(work, token).result()
+            future = pool.submit(work, token)
+            while not wait([future], 0.1).done:  # An endless wait is not interrupted on every system.
+                pass
+            return future.result()
         finally:
             watcher.stopped = True
 
