@@ -80,6 +80,32 @@ def log_softmax(z: Array) -> Array:
     return shifted - jnp.log1p(others)
 
 
+def log_steps(link: Link, z: Array) -> Array:
+    """Log-probabilities of ordered classes, from `P(y <= k) = link(z[k])`. Scores that do not ascend give NaN."""
+    below, above = jax.vmap(link.log_pair)(z)
+    # Subtract in the tail that holds the precision.
+    low = below[:-1] < above[1:]
+    larger, smaller = jnp.where(low, below[1:], above[:-1]), jnp.where(low, below[:-1], above[1:])
+    lost = jnp.isinf(smaller)
+    share = jnp.log(-jnp.expm1(jnp.where(lost, -1, smaller) - jnp.where(lost, 0, larger)))
+    return jnp.concatenate([below[:1], larger + jnp.where(lost, 0, share), above[-1:]])
+
+
+@jax.jit(static_argnums=(2, 3))
+def log_probabilities(link: Link, z: Array, multiclass: str, lanes: int = 0) -> Array:
+    """Of every class, along the last axis. The link's parameters share the first `lanes` axes of `z`."""
+    if lanes:
+        return jax.vmap(lambda *lane: log_probabilities(*lane, multiclass, lanes - 1))(link, z)
+    if multiclass == "softmax" and link.name == "logit":
+        return log_softmax(z)
+    if multiclass == "ordinal":
+        return jnp.vectorize(lambda row: log_steps(link, row), signature="(m)->(k)")(z)
+    log_p, log_q = jnp.vectorize(lambda score: link.log_pair(score))(z)
+    if multiclass == "binary":
+        return jnp.stack([log_q, log_p], axis=-1)
+    return log_softmax(jnp.maximum(log_p, jnp.finfo(log_p.dtype).min))
+
+
 def _floating(x: ArrayLike) -> Array:
     return jnp.asarray(x) * 1.0
 

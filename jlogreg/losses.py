@@ -185,22 +185,11 @@ def _of_classes(link: Link, formula: RowLoss, z: Array, y: Array, *_: Any) -> Ar
             logs = [jnp.where((t == 0) & jnp.isinf(log), -1e30, log) for log, t in zip(logs, targets, strict=True)]
         return formula(logs, targets)
     if z.shape != y.shape:
-        return formula([_between_thresholds(link, z, y)], [y])
+        steps = links.log_steps(link, z)
+        return formula([jnp.where((y == 0) & jnp.isinf(steps), -1e30, steps)], [y])
     if link.name != "logit":
         raise ValueError(f"The {link.name} link has no softmax form. Pass multiclass='ovr', or use the logit link.")
     return formula([links.log_softmax(z)], [y])
-
-
-def _between_thresholds(link: Link, z: Array, y: Array) -> Array:
-    """An ordinal model's `log p`, from `P(y <= k) = link(z[k])`. Scores that do not ascend give NaN."""
-    below, above = jax.vmap(link.log_pair)(z)
-    # Subtract in the tail that holds the precision.
-    low = below[:-1] < above[1:]
-    larger, smaller = jnp.where(low, below[1:], above[:-1]), jnp.where(low, below[:-1], above[1:])
-    lost = jnp.isinf(smaller)
-    share = jnp.log(-jnp.expm1(jnp.where(lost, -1, smaller) - jnp.where(lost, 0, larger)))
-    logs = jnp.concatenate([below[:1], larger + jnp.where(lost, 0, share), above[-1:]])
-    return jnp.where((y == 0) & jnp.isinf(logs), -1e30, logs)
 
 
 def _per_class(name: str, values: Array, like: Classes) -> Classes:

@@ -237,3 +237,13 @@ def test_vmap_in_float32_fails_only_the_bad_lane():
 def test_bad_penalties_are_refused_by_name(model, words):
     with pytest.raises(ValueError, match=words):
         jl.fit(X, y, **model())
+
+
+@slow
+@pytest.mark.parametrize("own", [False, True])
+def test_a_feature_that_no_class_penalises_is_not_taken_for_separation(own):
+    factors, (data, labels) = np.outer([1.0, 5, 9], [1, 2, 0, 4]), table(classes=3)
+    fit = jl.fit(
+        data, labels, C=0.5, penalty=(lambda b: (factors * b**2).sum() / 2) if own else jl.penalties.ridge(factors)
+    )
+    assert_optimal(fit, data, labels, l2=factors)

@@ -44,7 +44,7 @@ def test_sparse_raw_columns_standardise_like_dense_ones(intercept):
     model = {"standardize": True, "sample_weight": weights, "fit_intercept": intercept}
     found, expected = (jl.fit(matrix, y, **model).check() for matrix in (sparse.csr_array(raw), raw))
     np.testing.assert_allclose(found.predict_proba(raw[1:]), expected.predict_proba(raw[1:]), atol=1e-5)
-    with pytest.raises(ValueError, match="NaN.*row 0, column 0"):
+    with pytest.raises(ValueError, match=r"NaN.*row 0, column 0"):
         jl.fit(sparse.csr_array(raw), y)
 
 
@@ -109,7 +109,7 @@ def test_minibatches_from_a_file_are_seeded_and_honest(tmp_path):
 @pytest.mark.parametrize("multiclass", ["softmax", "ovr", "ordinal"])
 def test_batches_from_an_iterable_carry_their_weights(multiclass):
     data, labels = table(120, 3, 3)
-    labels, weights = np.array(list("abc"))[labels], np.arange(120) % 3
+    labels, weights = 10 * labels, np.arange(120) % 3
 
     def batches():
         return (
@@ -128,7 +128,7 @@ def test_bad_batches_are_refused():
         jl.fit_batches(X, y)
     with pytest.raises(ValueError, match="changed between passes"):
         jl.fit_batches(lambda: [(rng.permutation(X), y)], solver=adam)
-    with pytest.raises(ValueError, match="NaN.*row 120"):
+    with pytest.raises(ValueError, match=r"NaN.*row 120"):
         jl.fit_batches([(X, y), (X * np.nan, y)], solver=adam)
 
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import timing
 from compare import launch, milliseconds
-from peers import GAP, peers_for
+from peers import GAP, peers_for, save
 from workloads import L2_GRID, Workload, synthetic
 
 import jlogreg as jl
@@ -82,7 +82,7 @@ def row(name: str, adelie_python: str, file: Path) -> str:
         raise RuntimeError(f"jlogreg is {gap:.1e} from the optimum on {name}.")
 
     def seconds(work: Workload, best: np.ndarray, peer: str, threads: int, limit: float) -> float:
-        np.savez(file, best=best, **{key: value for key, value in vars(work).items() if value is not None})
+        save(work, best, file)
         python = adelie_python if peer == "adelie" else sys.executable
         found = launch(python, "peers.py", file, peer, threads, limit, threads=threads)
         print(f"  {name}: {peer}, {threads} threads: {found or 'stopped: too slow or inexact'}", file=sys.stderr)

@@ -9,6 +9,7 @@ import numpy as np
 from jlogreg import losses, penalties
 from jlogreg.boundary import features, frames, functions, sharding
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
+from jlogreg.boundary.caller import warn
 from jlogreg.boundary.keywords import Model, check_count
 from jlogreg.boundary.labels import Classes
 from jlogreg.boundary.penalty import read_bounds, read_penalty
@@ -99,7 +100,7 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     else:
         design = features.build_design(X, names, rows, length, intercept, dtype, rules)
     if ordinal:
-        _check_ordinal(model, rows, rules)
+        _check_ordinal(y, model, rows, rules)
         design = Thresholds.over(design, len(targets) - 1)
     coef_shape = (len(targets),) * (not binary and model.multiclass == "softmax") + (design.features,)
     bounds = read_bounds(model.bounds, coef_shape, dtype, rules)
@@ -128,9 +129,12 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     return Task(sharding.placed_like(X, problem) if spread else problem, schema, losses.logistic.link, rows.absent)  # type: ignore[arg-type]
 
 
-def _check_ordinal(model: Model, rows: Rows, rules: Rules) -> None:
+def _check_ordinal(y: Any, model: Model, rows: Rows, rules: Rules) -> None:
     if not model.fit_intercept:
         raise ValueError("An ordinal model needs fit_intercept=True: its intercepts are the thresholds.")
+    if model.classes is None and rows.classes.dtype.kind in "US" and frames.category_order(y) is None:
+        order = " < ".join(map(str, rows.classes[:10]))
+        warn(f"The ordinal classes were put in alphabetical order: {order}. Pass classes= to state their order.")
     rules.require(
         rows.targets @ rows.weights > 0,
         f"An ordinal model needs a row of positive weight in every class. Leave {rows.absent} out of classes=.",

@@ -98,9 +98,8 @@ def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any, s
     columns = jnp.where(usable[:, None], (X - centre) / scale, 0).astype(dtype)
     matrix = jnp.pad(columns, ((0, 0), (0, 1)), constant_values=intercept)
     fixed = jax.lax.stop_gradient(matrix)
-    return Dense(
-        centre, scale, jnp.maximum(fixed.max(0), -fixed.min(0)), matrix, shards=shards
-    )  # `abs` would copy the matrix.
+    extent = jnp.maximum(fixed.max(0), -fixed.min(0))  # `abs` would copy the matrix.
+    return Dense(centre, scale, extent, matrix, shards=shards)
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -128,7 +127,7 @@ def _from_known(X: np.ndarray, names: Names | None, live: Any, rows: int, interc
     if not np.isfinite(extent + scale.sum()).all():
         refuse_non_finite(X, names, live)
         check_magnitudes(extent, scale)
-    return Dense(centre, scale, extent, matrix)  # type: ignore[arg-type]
+    return Dense(centre, scale, extent, matrix)
 
 
 def check_magnitudes(extent: np.ndarray, scale: np.ndarray) -> None:
@@ -170,7 +169,7 @@ def refuse_non_finite(X: np.ndarray, names: Names | None, live: Any = None) -> N
         )
 
 
-def non_finite_message(value: float, row: int, column: Any, count: int) -> str:
+def non_finite_message(value: float, row: Any, column: Any, count: Any) -> str:
     what = "a missing value (NaN)" if np.isnan(value) else "an infinite value"
     return f"X must be finite, but it has {what} at row {row}, column {column} ({count:,} such in all)."
 

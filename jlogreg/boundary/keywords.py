@@ -12,7 +12,7 @@ import numpy as np
 
 from jlogreg import penalties
 
-_MULTICLASS = ("softmax", "ovr", "ordinal")
+MULTICLASS = ("softmax", "ovr", "ordinal")
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
@@ -72,7 +72,7 @@ def read_keywords(given: dict[str, Any]) -> Model:
             hint = f"Did you mean {close[0]!r}?" if close else f"The model keywords are {', '.join(_NAMES)}."
             raise TypeError(f"Unknown keyword {name!r}. {hint}")
     model = Model(**given)
-    check_choice("multiclass", model.multiclass, _MULTICLASS)
+    check_choice("multiclass", model.multiclass, MULTICLASS)
     check_choice("weights", model.weights, ("frequency", "sampling"), " Weights themselves go in sample_weight=.")
     check_flag("fit_intercept", model.fit_intercept)
     check_flag("standardize", model.standardize)

@@ -48,7 +48,7 @@ def read_labels(y: Any, classes: Any, rows: int, live: np.ndarray | None, dtype:
         return _from_traced(y, named, dtype)
     if live is not None:
         y = np.where(live, y, y[live.argmax()])
-    y = _plain_labels("y", y)
+    y = plain_labels("y", y)
     if (
         y.dtype.kind == "f"
         and order is None
@@ -66,7 +66,7 @@ def read_labels(y: Any, classes: Any, rows: int, live: np.ndarray | None, dtype:
         check_spellings("y", seen.tolist(), "If they are different classes, list them in classes=.")
     if named is None and order is not None:
         present = set(seen.tolist())
-        named = _plain_labels("y", np.array([level for level in order if level in present], object))
+        named = plain_labels("y", np.array([level for level in order if level in present], object))
     elif named is not None:
         limits.check_classes(len(named), rows, named=True)
     if classes is None:
@@ -89,7 +89,7 @@ def _distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(y, return_inverse=True)
 
 
-def _plain_labels(name: str, labels: np.ndarray) -> np.ndarray:
+def plain_labels(name: str, labels: np.ndarray) -> np.ndarray:
     """Refuse missing labels, and give an array of Python objects the dtype that they share."""
     if labels.dtype.kind in "OT":
         items = labels.tolist()
@@ -123,7 +123,7 @@ def _read_classes(classes: Any) -> np.ndarray:
         raise TypeError("classes must be known, not traced: close over it instead of passing it through jit or vmap.")
     if labels.ndim != 1 or len(labels) < 2:
         raise ValueError(f"classes must list at least two labels in order, but it is {classes!r}.")
-    labels = _plain_labels("classes", labels)
+    labels = plain_labels("classes", labels)
     if len(np.unique(labels)) < len(labels):
         raise ValueError(f"classes lists a label twice: {labels.tolist()}.")
     return labels

@@ -56,7 +56,7 @@ def read_rows(y: Any, count: int, model: Model, dtype: Any, rules: Rules) -> Row
 
     if model.class_weight is not None:
         weights = weights * (
-            _class_weights(model.class_weight, classes, targets @ weights, y, rules).astype(dtype) @ targets
+            class_factors(model.class_weight, classes, targets @ weights, y, rules).astype(dtype) @ targets
         )
         xp, live = namespace(weights, targets), weights > 0
         rules.require(live.any(), "class_weight leaves every row with weight 0, so there is nothing to fit.")
@@ -76,7 +76,7 @@ def read_rows(y: Any, count: int, model: Model, dtype: Any, rules: Rules) -> Row
     return Rows(classes, targets, weights, live, [])
 
 
-def _class_weights(given: Any, classes: np.ndarray, totals: Any, y: Any, rules: Rules) -> Any:
+def class_factors(given: Any, classes: np.ndarray, totals: Any, y: Any, rules: Rules) -> Any:
     if isinstance(given, str) and given == "balanced":
         xp = namespace(totals)
         return totals.sum() / ((totals > 0).sum() * xp.where(totals > 0, totals, 1))

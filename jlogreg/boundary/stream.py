@@ -127,7 +127,7 @@ def _from_batches(source: Any, model: Model) -> tuple[Stream, Any, Model]:
             "Without y, X must give batches (X, y) afresh on each pass: a list, a loader, or a function that "
             "returns an iterator. A generator itself can be read only once."
         )
-    encoding, marks, labels, extras = None, [], [], []
+    encoding, marks, labels, extras = None, [], [], list[dict[str, Any]]()
 
     def batches() -> Iterator[tuple[np.ndarray, Any, dict[str, Any]]]:
         nonlocal encoding

@@ -9,9 +9,9 @@ import numpy as np
 from jlogreg.boundary.arrays import Rules, as_array, as_numbers, as_vector, first_row
 from jlogreg.boundary.assemble import Task
 from jlogreg.boundary.keywords import Model
-from jlogreg.boundary.labels import _plain_labels
+from jlogreg.boundary.labels import plain_labels
 from jlogreg.boundary.precision import Call
-from jlogreg.boundary.rows import _class_weights
+from jlogreg.boundary.rows import class_factors
 
 
 class Units(NamedTuple):
@@ -35,7 +35,7 @@ class Units(NamedTuple):
 
     def class_weights(self, totals: np.ndarray) -> np.ndarray:
         """The balanced weights of classes that have these total weights."""
-        return _class_weights("balanced", self.classes, totals, None, Rules())
+        return class_factors("balanced", self.classes, totals, None, Rules())
 
     def factors_for(self, shares: np.ndarray) -> np.ndarray:
         """Each row's class weight in a fit that sees this share of each row."""
@@ -80,7 +80,7 @@ def read_ids(name: str, ids: Any, live: np.ndarray) -> np.ndarray:
     ids = as_vector(name, as_array(name, ids), len(live))
     ids = np.where(live, ids, ids[live.argmax()])
     if ids.dtype.kind not in "Mm":
-        return _plain_labels(name, ids)
+        return plain_labels(name, ids)
     if np.isnat(ids).any():
         raise ValueError(f"{name} is missing (NaT) at row {first_row(np.isnat(ids))}.")
     return ids.astype(str)

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jlogreg import links, losses
 from jlogreg.boundary.arrays import namespace, traced
 from jlogreg.boundary.features import padded_length
-from jlogreg.links import Link
+from jlogreg.links import Link, log_probabilities
 
 
 class Reading(NamedTuple):
@@ -27,12 +25,12 @@ class Reading(NamedTuple):
     def log_probabilities(self, z: Any) -> Any:
         """`(..., n, K)`."""
         if traced(z, self.link):
-            return _log_probabilities(self.link, z, self.multiclass, self.lanes)
+            return log_probabilities(self.link, z, self.multiclass, self.lanes)
         # Padding lets calls of any length share a few compiled programs.
         axis = z.ndim - (1 if self.multiclass == "binary" else 2)
         rows = z.shape[axis]
         padded = z.take(np.arange(padded_length(rows)), axis, mode="clip")
-        return np.asarray(_log_probabilities(self.link, padded, self.multiclass, self.lanes))[..., :rows, :]
+        return np.asarray(log_probabilities(self.link, padded, self.multiclass, self.lanes))[..., :rows, :]
 
     def ranks(self, z: Any) -> Any:
         """What orders the rows for each class, `(..., K, n)`; of two classes, for the positive one alone."""
@@ -40,21 +38,6 @@ class Reading(NamedTuple):
             return z[..., None, :]  # Scores still differ where probabilities round to a tie.
         log_p = self.log_probabilities(z).swapaxes(-1, -2)
         return log_p[..., 1:, :] - log_p[..., :1, :] if self.multiclass == "binary" else log_p
-
-
-@jax.jit(static_argnums=(2, 3))
-def _log_probabilities(link: Link, z: jax.Array, multiclass: str, lanes: int) -> jax.Array:
-    if lanes:
-        return jax.vmap(lambda *lane: _log_probabilities(*lane, multiclass, lanes - 1))(link, z)
-    if multiclass == "softmax" and link.name == "logit":
-        return links.log_softmax(z)
-    if multiclass == "ordinal":
-        every = jnp.ones(z.shape[-1] + 1)
-        return jnp.vectorize(lambda row: losses._between_thresholds(link, row, every), signature="(m)->(k)")(z)
-    log_p, log_q = jnp.vectorize(lambda score: link.log_pair(score))(z)
-    if multiclass == "binary":
-        return jnp.stack([log_q, log_p], axis=-1)
-    return links.log_softmax(jnp.maximum(log_p, jnp.finfo(log_p.dtype).min))
 
 
 def _log_loss(log_p: Any, targets: Any) -> Any:

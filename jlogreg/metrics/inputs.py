@@ -8,7 +8,7 @@ import numpy as np
 from jlogreg import links
 from jlogreg.boundary.arrays import Rules, as_array, as_numbers, as_vector, namespace
 from jlogreg.boundary.frames import check_aligned
-from jlogreg.boundary.keywords import _MULTICLASS, check_choice
+from jlogreg.boundary.keywords import MULTICLASS, check_choice
 from jlogreg.boundary.labels import read_labels
 from jlogreg.boundary.link import read_link
 from jlogreg.boundary.precision import Call
@@ -30,7 +30,7 @@ class Scored(NamedTuple):
 
 
 def read_scores(z: Any, y: Any, weights: Any, link: Any, classes: Any, multiclass: str, call: Call) -> Scored:
-    check_choice("multiclass", multiclass, _MULTICLASS)
+    check_choice("multiclass", multiclass, MULTICLASS)
     if hasattr(z, "decision_function"):
         raise TypeError("z must hold scores, as from fit.decision_function(X). For a fit, use jl.metrics.evaluate.")
     check_aligned(z=z, y=y, weights=weights)

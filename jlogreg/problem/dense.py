@@ -20,7 +20,7 @@ _SLABS = 8
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dense(Design):
-    matrix: Array
+    matrix: Any
     sample: Any = None  # Some of the rows, transposed: see `sampled`.
     shards: int = static(1)  # Samples and chunks take the same rows of each shard, so that no row changes device.
 
@@ -70,14 +70,23 @@ class Dense(Design):
         return self.matrix[:, index]
 
     def sampled(self, stride: int, dtype: DTypeLike) -> "Dense":
-        by_shard = jax.lax.stop_gradient(self.matrix).reshape(self.shards, -1, self.shape[1])
-        return replace(self, sample=by_shard[:, ::stride].reshape(-1, self.shape[1]).astype(dtype).T)
+        return replace(self, sample=self._runs(jax.lax.stop_gradient(self.matrix), stride, 0).astype(dtype).T)
 
     def thin(self, by_row: Array, stride: int) -> Array:
-        if self.shards == 1:
-            return by_row[..., ::stride]
-        lead = by_row.shape[:-1]
-        return by_row.reshape(*lead, self.shards, -1)[..., ::stride].reshape(*lead, -1)
+        return self._runs(by_row, stride, by_row.ndim - 1)
+
+    def _runs(self, array: Array, stride: int, axis: int) -> Array:
+        """Every `stride`-th run of rows. Single rows could all lie in one fold of `arange(n) % 5`."""
+        if stride == 1:
+            return array
+        lead, rows, trail = array.shape[:axis], array.shape[axis] // self.shards, array.shape[axis + 1 :]
+        run = min(16, rows // stride)
+        period = stride * run
+        whole = jax.lax.slice_in_dim(
+            array.reshape(*lead, self.shards, rows, *trail), 0, rows - rows % period, axis=axis + 1
+        )
+        runs = jax.lax.slice_in_dim(whole.reshape(*lead, -1, period, *trail), 0, run, axis=axis + 1)
+        return runs.reshape(*lead, -1, *trail)
 
     def sample_gram(self, weights: Array) -> Array:
         """`gram` on the sample, for weights of shape `(k, sampled rows)`."""

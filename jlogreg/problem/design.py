@@ -17,9 +17,9 @@ class Design:
     number of classes. Rows come last because that is the axis worth vectorising.
     """
 
-    centre: Array
-    scale: Array
-    extent: Array  # The largest size in each column.
+    centre: Any  # The boundary fills a design with NumPy arrays.
+    scale: Any
+    extent: Any  # The largest size in each column.
 
     @property
     def shape(self) -> tuple[int, ...]:

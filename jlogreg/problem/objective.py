@@ -240,6 +240,9 @@ class Problem:
         """The columns of `theta` that sum to 0 over the classes at the optimum."""
         intercept = np.arange(self.design.shape[1]) >= self.design.features
         centred = (self.strength == 0) | self.penalty.centred
+        if self.penalty.builtin and self.penalty.separable and not self.penalty.centred:
+            ones = jnp.ones(self.theta_shape, self.dtype)
+            centred |= (self.penalty_curvature(ones)(ones) == 0).all(0)  # A ridge with factors of 0.
         if not self.smooth:
             centred &= self.nonsmooth.untouched(jnp.zeros(self.theta_shape, self.dtype)).all(0)
         return self.shift_free & (intercept | centred)

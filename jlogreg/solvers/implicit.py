@@ -51,7 +51,8 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[tuple[Array, Array], tupl
                 jax.tree.unflatten(structure, [changed.get(i, leaf) for i, leaf in enumerate(leaves)]), *rest
             )
 
-        return jax.jvp(of_leaves, *zip(({i: leaves[i] for i in changes}, changes), *moved, strict=True))[1]
+        points, directions = zip(({i: leaves[i] for i in changes}, changes), *moved, strict=True)
+        return jax.jvp(of_leaves, points, directions)[1]
 
     if not problem.smooth and isinstance(problem.nonsmooth, Proximal):
         condition = _fixed_point_condition(fixed, fixed_at)

@@ -44,14 +44,15 @@ def run_block(arguments: Any, axes: Any, memories: Any) -> tuple[Solution, Any]:
 
     What a lane learns about its design, such as a preconditioner, is its memory for the next block.
     """
-    return jax.vmap(partial(_run_lane, any_lane=_any_lane), (*axes, 0), axis_name=_AXIS)(*arguments, memories)
+    return jax.vmap(partial(_run_lane, any_lane=_any_lane), (axes, 0), axis_name=_AXIS)(arguments, memories)
 
 
 def _fresh_memory(problem: Problem, method: Method) -> Any:
     return jnp.full(problem.design.features, jnp.nan, jnp.float32) if set_size(problem, method) else unbuilt(problem)
 
 
-def _run_lane(problem: Problem, method: Method, start: Any, memory: Any, any_lane: AnyLane) -> tuple[Solution, Any]:
+def _run_lane(arguments: tuple[Problem, Method, Any], memory: Any, any_lane: AnyLane) -> tuple[Solution, Any]:
+    problem, method, start = arguments
     if set_size(problem, method):
         return run_on_sets(problem, method, start, memory, any_lane)
     found, preconditioner = run(problem, method, start, memory, any_lane)
@@ -67,7 +68,7 @@ def _any_lane(value: Array) -> Array:
 @custom_vmap
 def solve(problem: Problem, method: Method, start: Array | None) -> Solution:
     """Solve one problem. Under `vmap`, the user's or ours, the mapped problems become lanes."""
-    return _run_lane(problem, method, start, _fresh_memory(problem, method), alone)[0]
+    return _run_lane((problem, method, start), _fresh_memory(problem, method), alone)[0]
 
 
 @solve.def_vmap

@@ -41,7 +41,7 @@ def plan(problem: Problem) -> Plan:
     if rows * size**2 * blocks < 2e5 or not isinstance(design, Dense):
         return Plan(blocks, size, 1, False, exact_cost / 2, exact_cost / 2)
     stride = int(np.clip(rows // max((14 if problem.smooth else 30) * size, 500), 1, 15))
-    stride -= stride % 2 == 0  # Rows often alternate in pairs or blocks of even length.
+    stride -= stride % 2 == 0  # Rows often alternate in blocks of even length.
     return Plan(blocks, size, stride, True, dearness * (size / (32 * stride) + factoring) + 1, exact_cost)
 
 

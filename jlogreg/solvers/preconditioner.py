@@ -13,7 +13,7 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 
 from jlogreg.problem.dense import Dense
-from jlogreg.problem.nonsmooth import Face
+from jlogreg.problem.nonsmooth import Face, Norms
 from jlogreg.problem.objective import Operator, Point, Problem
 from jlogreg.problem.ordinal import Thresholds
 from jlogreg.solvers.flags import AnyLane, select, where_due
@@ -35,7 +35,7 @@ class Preconditioner(NamedTuple):
     negligible: Array  # A row's curvature below this adds nothing that matters.
     sound: Array  # It resolves every direction: none is lost to rounding or missing from the sample.
     debt: Array  # Hessian products spent since it was built, beyond one for each Newton step.
-    exact: Array  # A rough build has failed, so later ones use every row at full precision.
+    exact: Any  # A rough build has failed, so later ones use every row at full precision.
     gram: Any = None  # With a nonsmooth term: the matrix, which is factored anew on each face.
     face: Any = None
 
@@ -176,10 +176,11 @@ def _factored_on(problem: Problem, old: Preconditioner, theta: Array, face: Face
     if face.projector is not None:
         across = jnp.eye(layout.size, dtype=problem.dtype) - face.projector
         parts = (face.projector, hessian[0] + face.curvature), (across, jnp.diag(old.stiffness.ravel()))
-        hessian = sum(jnp.einsum("ia,ij,jb->ab", side, part, side, precision="highest") for side, part in parts)[None]
+        along, away = (jnp.einsum("ia,ij,jb->ab", side, part, side, precision="highest") for side, part in parts)
+        hessian = (along + away)[None]
     else:
-        if not problem.nonsmooth.flat:
-            hessian += problem.nonsmooth.blocks(theta, layout.size)
+        if isinstance(norms := problem.nonsmooth, Norms) and not norms.flat:
+            hessian += norms.blocks(theta, layout.size)
         free = face.free.reshape(layout.blocks, layout.size)
         hessian = jnp.where(free[:, None] & free[:, :, None], hessian, 0)
     return _factored(problem, old._replace(face=face), hessian)

@@ -19,7 +19,7 @@ from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.preconditioner import Preconditioner, on_face
 from jlogreg.solvers.quadratic import Iterate, Quadratic, find_face, follow_face
 
-_MOST_FACES = 4
+_MOST_FACES = 25
 
 
 class Solved(NamedTuple):
@@ -42,7 +42,7 @@ class _Walk(NamedTuple):
     preconditioner: Preconditioner
     whole: Array  # The last step fitted on its face.
     going: Array
-    count: Array
+    faces: Array
 
 
 def proximal_step(
@@ -163,7 +163,7 @@ def _on_gram(
 
     def advance(old: _Walk) -> _Walk:
         # In the end, weights are released only from the lowest point of a face: they could come and go for ever.
-        at = find_face(model, old.at, 2, 40, old.going & (old.whole | (old.count < 3)), any_lane)
+        at = find_face(model, old.at, 2, 40, old.going & (old.whole | (old.faces < 3)), any_lane)
         face = nonsmooth.face(at.theta, at.normal, model.steps)
         factor = on_face(problem, old.preconditioner, at.theta, face, old.going)
         direction = -factor.apply(problem, at.gradient + nonsmooth.slope(at.theta))
@@ -176,10 +176,10 @@ def _on_gram(
         settled = (whole | stuck) & (unmet <= 1e-4 * new.fall + problem.eps * model.rounding)
         # Far from the optimum the model is itself only a rough guide.
         settled |= (new.fall > 1e5 * allowed) & (unmet <= 0.003 * new.fall)
-        return _Walk(new, factor, whole | stuck, old.going & ~settled, old.count + 1)
+        return _Walk(new, factor, whole | stuck, old.going & ~settled, old.faces + 1)
 
     first = _Walk(origin._replace(image=origin.normal), preconditioner, active, active, jnp.zeros((), jnp.int32))
-    last = jax.lax.while_loop(lambda walk: any_lane(walk.going) & (walk.count < 30 + len(gram) // 4), advance, first)
+    last = jax.lax.while_loop(lambda walk: any_lane(walk.going) & (walk.faces < 30 + len(gram) // 4), advance, first)
     return last.at, ~last.going | (last.at.fall <= model.rounding), last.preconditioner
 
 

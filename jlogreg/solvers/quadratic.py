@@ -52,7 +52,7 @@ class _Descent(NamedTuple):
     run: Array  # Steps since momentum was last dropped.
     stiffness: Array  # The largest curvature seen of late, in units of the diagonal.
     calm: Array  # Steps since the face last changed.
-    count: Array
+    taken: Array
 
 
 def find_face(model: Quadratic, start: Iterate, calm: int, most: int, active: Array, any_lane: AnyLane) -> Iterate:
@@ -82,12 +82,12 @@ def find_face(model: Quadratic, start: Iterate, calm: int, most: int, active: Ar
                 seen > old.stiffness, 1.2 * seen, old.stiffness * jnp.where(better, 0.95, jnp.where(old.run > 0, 1, 2))
             ),
             calm=jnp.where(better, (old.calm + 1) * same, old.calm),
-            count=old.count + 1,
+            taken=old.taken + 1,
         )
 
     zero, none = jnp.zeros_like(start.fall), jnp.zeros((), jnp.int32)
     first = _Descent(start, (start.theta, start.gradient), zero, zero + 2, jnp.where(active, none, calm), none)
-    return jax.lax.while_loop(lambda state: any_lane(state.calm < calm) & (state.count < most), advance, first).now
+    return jax.lax.while_loop(lambda state: any_lane(state.calm < calm) & (state.taken < most), advance, first).now
 
 
 def follow_face(

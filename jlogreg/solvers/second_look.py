@@ -35,6 +35,8 @@ def on_plateau(
         # Rounding leaks into the other entries, where an outlier would magnify it.
         direction = jnp.where(abs(direction) > 1e-5 * abs(direction).max(), direction, 0)
         change = jnp.where(problem.weights > 0, problem.design.scores(direction), 0)
+        if problem.softmax:  # A shift of all the classes is no change.
+            change -= problem.shift_free * change.mean(0)
         bent = problem.score_curvature(point.scores, problem.row_curvature(point.scores))(change)
         cost = abs((bent * change).sum()) + abs((point.residuals * change).sum(0)).sum() * abs(change).max()
         penalised = ((preconditioner.built_on.penalty + held) * direction).any()

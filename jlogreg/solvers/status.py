@@ -45,7 +45,8 @@ _MESSAGES = {
     ),
     Status.DIVERGING: (
         "The weights diverge: the classes are separated (some combination of unpenalised features predicts some "
-        "rows perfectly), so no single finite optimum exists. Use a finite C, with a penalty on every feature."
+        "rows perfectly), so no single finite optimum exists. Use a finite C, with a penalty on every feature "
+        "(MCP and SCAD put none on large weights). jl.separation names the features, and jl.infer has firth=True."
     ),
     Status.NOT_FINITE: (
         "The loss, link or penalty, or one of its derivatives, is NaN or infinite where the solver has to go. "

@@ -26,7 +26,7 @@ class _Round(NamedTuple):
     solution: Solution
     urgency: Array  # For each feature: how strongly its gradient pulls, for its threshold.
     wanting: Array  # Some feature outside the set would leave 0.
-    count: Array
+    rounds: Array
 
 
 def set_size(problem: Problem, method: Method) -> int:
@@ -71,10 +71,10 @@ def run_on_sets(
         found = found._replace(theta=theta, value=value, n_iter=old.solution.n_iter + found.n_iter)
         wanting = (found.status == Status.CONVERGED) & leaves.at[columns].set(False).any()
         solution, urgency = select(old.wanting, (found, urgency), (old.solution, old.urgency))
-        return _Round(solution, urgency, old.wanting & wanting, old.count + 1)
+        return _Round(solution, urgency, old.wanting & wanting, old.rounds + 1)
 
     def going(state: _Round) -> Array:
-        return any_lane(state.wanting) & (state.count < _MOST_ROUNDS) & ~crowded(jnp.nan_to_num(state.solution.theta))
+        return any_lane(state.wanting) & (state.rounds < _MOST_ROUNDS) & ~crowded(jnp.nan_to_num(state.solution.theta))
 
     unknown = any_lane(jnp.isnan(urgency[0]))
     urgency = jax.lax.cond(unknown, lambda: _screen(problem, start, problem.scores(start))[0], lambda: urgency)

@@ -19,9 +19,9 @@ from jlogreg.problem.ordinal import Thresholds
 from jlogreg.solvers.first_order import UpdateRule
 from jlogreg.solvers.status import Status
 from jlogreg.verbs import programs
-from jlogreg.verbs.fitting import _reported, _result
 from jlogreg.verbs.progress import chunks
 from jlogreg.verbs.result import Fit
+from jlogreg.verbs.stages import as_fit, reported
 
 _ADVICE = " With minibatches: train for more epochs with a decaying rate, loosen tol, or pass finish=True."
 
@@ -68,15 +68,15 @@ def fit_batches(
             start = _train(
                 task.problem, stream, rule, C, ovr, min(size, stream.shape[0]), epochs, rng, keywords.progress
             )
-            finite = all(np.isfinite(part).all() for part in start)
+            finite = all(np.isfinite(np.asarray(part)).all() for part in start)
             method = read_method(
                 replace(keywords, solver=None, max_iter=keywords.max_iter if finish else 0), call.dtype
             )
             estimate = call.returned(programs.fit(task.problem, method, C, start, ovr))
             steps = estimate.n_iter + epochs * -(-stream.shape[0] // size)
             status = estimate.status if finite else np.int32(Status.UNSTABLE)
-            result = _result(estimate._replace(status=status, n_iter=steps), C, task, call)
-            return _reported(result, task, call, _ADVICE)
+            result = as_fit(estimate._replace(status=status, n_iter=steps), C, task, call)
+            return reported(result, task, call, _ADVICE)
 
 
 def _train(
@@ -99,7 +99,7 @@ def _train(
         padded, share = np.resize(rows, size), (np.arange(size) < len(rows)) * len(problem.weights) / (size * total)
         design: Any = Dense(
             zeros, ones[:-1], problem.design.extent[: features + 1], np.resize(block, (size, features + 1))
-        )  # type: ignore[arg-type]
+        )
         return replace(
             problem,
             design=Thresholds.over(design, problem.n_scores) if problem.ordinal else design,

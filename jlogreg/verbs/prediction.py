@@ -18,7 +18,7 @@ from jlogreg.boundary.features import finite_rows, non_finite_message, refuse_no
 from jlogreg.boundary.frames import Names, check_aligned, is_sparse, read_features
 from jlogreg.boundary.precision import Call
 from jlogreg.boundary.rows import read_offset
-from jlogreg.links import Link
+from jlogreg.links import Link, log_probabilities
 
 _CACHE_ENTRIES = 2**15
 
@@ -170,7 +170,7 @@ def _logit_probabilities(scores: np.ndarray, thresholds: np.ndarray, multiclass:
         shares = np.ones((*beyond.shape[:-2], beyond.shape[-2] + 1, beyond.shape[-1]))
         shares[..., 1:, :] = _falling_sigmoid(-beyond)
         shares[..., :-1, :] *= _falling_sigmoid(beyond)
-        shares[..., 1:-1, :] *= -np.expm1(-np.diff(thresholds))[..., None]  # See `_between`.
+        shares[..., 1:-1, :] *= -np.expm1(-np.diff(thresholds))[..., None]  # So neither tail cancels.
         return shares
     top = scores.max(-2, keepdims=True)
     if multiclass == "ovr":
@@ -191,21 +191,6 @@ def _falling_sigmoid(z: np.ndarray) -> np.ndarray:
 
 @jax.jit(static_argnums=(3, 4))
 def _probabilities(link: Link, scores: jax.Array, thresholds: jax.Array, multiclass: str, lanes: int) -> jax.Array:
-    if lanes:
-        return jax.vmap(lambda *lane: _probabilities(*lane, multiclass, lanes - 1))(link, scores, thresholds)
-    if multiclass == "softmax" and link.name == "logit":
-        return jax.nn.softmax(scores, axis=0)
-    arguments = thresholds[:, None] - scores if multiclass == "ordinal" else scores
-    log_p, log_q = jnp.vectorize(lambda z: link.log_pair(z))(arguments)
-    if multiclass == "binary":
-        return jnp.exp(jnp.stack([log_q, log_p]))
-    floor = jnp.finfo(log_p.dtype).min / 4
-    if multiclass == "ordinal":
-        return _between(jnp.maximum(log_p, floor), jnp.maximum(log_q, floor))
-    return jax.nn.softmax(jnp.maximum(log_p, floor), axis=0)
-
-
-def _between(log_p: jax.Array, log_q: jax.Array) -> jax.Array:
-    """Steps of the cumulative probabilities, as `p[k] q[k-1] (1 - odds[k-1] / odds[k])`: neither tail cancels."""
-    inner = jnp.exp(log_p[1:] + log_q[:-1]) * -jnp.expm1(-jnp.diff(log_p - log_q, axis=0))
-    return jnp.concatenate([jnp.exp(log_p[:1]), inner, jnp.exp(log_q[-1:])])
+    z = thresholds[..., None] - scores[..., None, :] if multiclass == "ordinal" else scores
+    z = z if multiclass == "binary" else z.swapaxes(-1, -2)
+    return jnp.exp(log_probabilities(link, z, multiclass, lanes)).swapaxes(-1, -2)

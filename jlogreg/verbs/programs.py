@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,11 +21,11 @@ Start = Parameters | None
 
 
 class Estimate(NamedTuple):
-    coef: Array
-    intercept: Array
-    objective: Array
-    status: Array
-    n_iter: Array
+    coef: Any
+    intercept: Any
+    objective: Any
+    status: Any
+    n_iter: Any
 
 
 @partial(jax.jit, static_argnames="ovr")

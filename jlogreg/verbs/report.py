@@ -1,9 +1,5 @@
 """Telling users that a fit failed, why, and what to do."""
 
-import inspect
-import traceback
-import warnings
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,13 +14,6 @@ class ConvergenceWarning(UserWarning):
 
 class ConvergenceError(RuntimeError):
     """Raised by `Fit.check` if any lane has no verified optimum."""
-
-
-def warn(message: str, category: type[Warning]) -> None:
-    """Warn at the user's line, however deep in the package this is called."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    level = next((depth for depth, name in enumerate(modules, 1) if not name.startswith("jlogreg.")), 2)
-    warnings.warn(message, category, stacklevel=level)
 
 
 def describe_failures(status: np.ndarray, C: np.ndarray) -> str:

@@ -1,7 +1,6 @@
 """The result of `bootstrap`: fits on resamples, and what their spread says."""
 
 import numbers
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jlogreg.boundary.arrays import as_numbers
+from jlogreg.boundary.caller import warn
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import call_in
 from jlogreg.solvers.status import Status
@@ -87,7 +87,7 @@ class Bootstrap:
         """
         ends = self.bands(statistic, level)
         if self.selects:
-            warnings.warn(_NO_COVERAGE, stacklevel=2)
+            warn(_NO_COVERAGE)
         return ends
 
     def bands(self, statistic: Statistic | None = None, level: float = 0.95) -> np.ndarray:

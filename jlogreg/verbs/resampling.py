@@ -1,8 +1,6 @@
 """`bootstrap`."""
 
 import itertools
-import numbers
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,18 +8,19 @@ import jax
 import numpy as np
 
 from jlogreg.boundary.assemble import read_C, read_task
+from jlogreg.boundary.caller import warn
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_count, read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.resamples import read_scheme
 from jlogreg.boundary.units import check_resampling, read_key, read_units
-from jlogreg.verbs.fitting import _check_size, _method, _reported, _result
 from jlogreg.verbs.grid import grid_of
 from jlogreg.verbs.programs import Estimate
 from jlogreg.verbs.progress import chunks
 from jlogreg.verbs.refits import Refits
 from jlogreg.verbs.report import ConvergenceWarning
 from jlogreg.verbs.resampled import Bootstrap
+from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported
 
 _BLOCK = 16  # The lanes that a solver takes together.
 _MOST_LANES = 128
@@ -57,27 +56,26 @@ def bootstrap(
         check_resampling("bootstrap", keywords, call)
         if np.ndim(C):
             raise ValueError("C must be one number. For a path on each resample, pass Cs=.")
-        C, counted = read_C("C", C, 0, call.dtype), isinstance(Cs, numbers.Integral)
-        if Cs is not None:
-            if C != 1:
-                raise ValueError("C and Cs are both given: pass C for one fit on each resample, or Cs for a path.")
-            Cs = check_count("Cs", Cs, 1) if counted else read_C("Cs", Cs, 1, call.dtype)
+        C, along_path = read_C("C", C, 0, call.dtype), Cs is not None
+        if along_path and C != 1:
+            raise ValueError("C and Cs are both given: pass C for one fit on each resample, or Cs for a path.")
+        C, size = read_Cs(Cs, call) if along_path else (C, 1)
         task = read_task(X, y, keywords, call)
         units = read_units(task, len(y), keywords)
         scheme = read_scheme(subsample, clusters, units, random)
-        _check_size(total * (1 if Cs is None else Cs if counted else len(Cs)), task, "Use fewer resamples or Cs.")
+        check_result_size(total * size, task, "Use fewer resamples or Cs.")
 
-        C = C if Cs is None else grid_of(task, Cs, call) if counted else Cs
-        method = _method(keywords, task, call)
+        C = grid_of(task, size, call) if C is None else C
+        method = bound_method(keywords, task, call)
         task = task._replace(problem=jax.device_put(task.problem))
         # The data go first among the resamples, which spares compiling a program for them alone.
         shares = itertools.chain([np.ones(len(y))], (scheme.draw() for _ in range(total)))
         every = _refitted(Refits(task, method, units), shares, total + 1, C, keywords.progress)
-        fit, fits = (_result(Estimate(*(part[i] for part in every)), C, task, call) for i in (0, slice(1, None)))
-        _reported(fit, task, call)
+        fit, fits = (as_fit(Estimate(*(part[i] for part in every)), C, task, call) for i in (0, slice(1, None)))
+        reported(fit, task, call)
     found = Bootstrap(fits, fit, scheme.unit, scheme.size, scheme.subsample, not task.problem.smooth)
     if found.n_failed:
-        warnings.warn(found.failures, ConvergenceWarning, stacklevel=2)
+        warn(found.failures, ConvergenceWarning)
     return found
 
 

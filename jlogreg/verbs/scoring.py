@@ -106,7 +106,8 @@ class Scorer(NamedTuple):
 @jax.jit(static_argnums=3)
 def _scores(problem: Problem, parameters: Parameters, rows: Array, ovr: bool) -> tuple[Array, Array]:
     design, thetas = problem.design, jax.vmap(problem.from_user)(parameters)
-    if isinstance(design, Dense) and 2 * len(rows) < design.shape[0] and design.entries < _BLOCK_ENTRIES:
+    few = 2 * len(rows) < design.shape[0] and design.entries < _BLOCK_ENTRIES
+    if few and isinstance(design, Dense) and design.shards == 1:
         # Copying a small fold's rows is quicker than scoring every row.
         scores = jax.vmap(replace(design, matrix=design.matrix[rows]).scores)(thetas)
         scores = scores if problem.offset is None else scores + problem.offset[:, rows]

@@ -1,24 +1,22 @@
 """`cross_validate`."""
 
 import itertools
-import numbers
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jlogreg.boundary.assemble import read_C, read_task
+from jlogreg.boundary.assemble import read_task
+from jlogreg.boundary.caller import warn
 from jlogreg.boundary.folds import Fold, read_folds
 from jlogreg.boundary.frames import check_aligned
-from jlogreg.boundary.keywords import check_count, check_flag, read_keywords, takes_model
+from jlogreg.boundary.keywords import check_flag, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.units import Units, check_resampling, read_key, read_units
 from jlogreg.solvers.status import Status
 from jlogreg.verbs import leave_one_out
-from jlogreg.verbs.fitting import _check_size, _method, _reported, _result
 from jlogreg.verbs.grid import grid_of
 from jlogreg.verbs.programs import Estimate
 from jlogreg.verbs.progress import chunks
@@ -26,6 +24,7 @@ from jlogreg.verbs.refits import Refits
 from jlogreg.verbs.report import ConvergenceWarning, describe_failures
 from jlogreg.verbs.result import Fit
 from jlogreg.verbs.scoring import Metric, Scorer, read_metric
+from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported
 from jlogreg.verbs.validation import CrossValidation, GridEdgeWarning
 
 
@@ -70,26 +69,24 @@ def cross_validate(
     approximate = isinstance(folds, str) and folds == "approx_loo"
     with call_in(keywords.dtype) as call:
         check_resampling("cross_validate", keywords, call)
-        counted = isinstance(Cs, numbers.Integral)
-        Cs = check_count("Cs", Cs, 1) if counted else read_C("Cs", Cs, 1, call.dtype)
-        task, size = read_task(X, y, keywords, call), Cs if counted else len(Cs)
+        (Cs, size), task = read_Cs(Cs, call), read_task(X, y, keywords, call)
         units = read_units(task, len(y), keywords)
         if approximate:
             leave_one_out.check(task, units, groups, metric)
         parts = [] if approximate else read_folds(folds, groups, units, random)
         _check_classes_held(parts, units, metric)
-        _check_size(size, task, "Use fewer Cs.")
+        check_result_size(size, task, "Use fewer Cs.")
         check_size("The scores", (len(parts) or len(y), size), "Use fewer Cs or folds.")
         if out_of_fold:
             check_size("The out-of-fold scores", (size, len(y), *task.schema.intercept_shape), "Use fewer Cs.")
 
-        Cs = grid_of(task, Cs, call) if counted else Cs
-        method = _method(keywords, task, call)
+        Cs = grid_of(task, size, call) if Cs is None else Cs
+        method = bound_method(keywords, task, call)
         task = task._replace(problem=jax.device_put(task.problem))
         refits, scorer = Refits(task, method, units), Scorer(task, units, metric)
         shares = itertools.chain([np.ones(len(y))], (fold.kept(len(y)) for fold in parts))
         paths = refits.each(lambda kept: refits.path(kept, Cs), shares)
-        path = _reported(_result(next(paths), Cs, task, call), task, call)
+        path = reported(as_fit(next(paths), Cs, task, call), task, call)
         rows = np.flatnonzero(units.live)
         training = _scored(scorer, path, rows, (units.weights * units.factors)[rows], len(rows), None)
         z = np.full((size, len(y), *path.intercept.shape[1:]), np.nan, call.dtype) if out_of_fold else None
@@ -103,11 +100,11 @@ def cross_validate(
         approximate,
     )  # fmt: skip
     if held.failures:
-        warnings.warn(held.failures + "\n" + found.passed_over, ConvergenceWarning, stacklevel=2)
+        warn(held.failures + "\n" + found.passed_over, ConvergenceWarning)
     if not np.isfinite(found.mean).any():
         raise ValueError(f"The held-out {metric.name} is NaN or infinite at every C, so none can be chosen.")
     if found.edge_note:
-        warnings.warn(found.edge_note, GridEdgeWarning, stacklevel=2)
+        warn(found.edge_note, GridEdgeWarning)
     return found
 
 

@@ -37,7 +37,7 @@ def overview(fit: Any) -> tuple[str, Columns, list[str]]:
         }
         return title, _lane_numbers(fit) | {name: np.ravel(column) for name, column in per_lane.items()}, notes
     title = f"Fit({model}, C={fit.C:g}, objective={fit.objective:.6g}, {Status(int(fit.status)).name.lower()})"
-    terms, estimates = _estimates(fit)
+    terms, estimates = estimates_by_term(fit)
     labels = fit.classes.tolist()
     if not fit.schema.class_axis:
         meaning = f"Positive weights favour {labels[-1]!r} over {labels[0]!r}."
@@ -52,7 +52,7 @@ def tidy(fit: Any) -> Columns:
     """A row for each lane, class and term."""
     if not is_finished(fit):
         raise TypeError("to_frame() needs a finished result: return the fit from jit or vmap, and convert it outside.")
-    terms, estimates = _estimates(fit)
+    terms, estimates = estimates_by_term(fit)
     limits.check_size("The frame", (*estimates.shape, 8), "Convert a part of the result, as in path[::10].")
     lanes, classes, width = estimates.shape
     per_lane = _lane_numbers(fit) | {"C": np.ravel(fit.C)}
@@ -66,7 +66,7 @@ def tidy(fit: Any) -> Columns:
     }
 
 
-def _estimates(fit: Any) -> tuple[list[str], np.ndarray]:
+def estimates_by_term(fit: Any) -> tuple[list[str], np.ndarray]:
     """The names of the terms, intercepts first, and their values by lane, class and term."""
     leading = math.prod(np.shape(fit.C)), math.prod(fit.schema.class_axis)
     ordinal, features = fit.schema.multiclass == "ordinal", fit.coef.shape[-1]

@@ -9,7 +9,7 @@ from jlogreg.boundary.assemble import Task, read_method
 from jlogreg.boundary.keywords import Model
 from jlogreg.boundary.precision import Call
 from jlogreg.solvers.status import Status
-from jlogreg.verbs import display, fitting, programs
+from jlogreg.verbs import display, programs, stages
 from jlogreg.verbs.inference.coordinates import Axes, Coordinates, dense_columns, principal_axes, sharing_of
 from jlogreg.verbs.inference.descent import inverse_root
 from jlogreg.verbs.inference.firth import Firth
@@ -60,8 +60,8 @@ class Study(NamedTuple):
     def minimum(self, call: Call) -> tuple[Fit, np.ndarray]:
         """The ordinary fit, and its point."""
         task, C = self.task, self.surface.C
-        estimate = programs.fit(task.problem, fitting._method(self.model, task, call), C, None, False)
-        fit = fitting._result(estimate, C, task, call)
+        estimate = programs.fit(task.problem, stages.bound_method(self.model, task, call), C, None, False)
+        fit = stages.as_fit(estimate, C, task, call)
         if not fit.converged:
             self.explain(ConvergenceError(f"There is no estimate to give errors to. {fit.message}"))
         return fit, self.surface.coordinates.from_user(fit.coef, fit.intercept)
@@ -102,7 +102,7 @@ class Study(NamedTuple):
             np.int32(Status.CONVERGED),
             np.int32(stop.steps),
         )
-        return fitting._result(programs.Estimate(*found), self.surface.C, self.task, call), stop.beta
+        return stages.as_fit(programs.Estimate(*found), self.surface.C, self.task, call), stop.beta
 
     def root_of_inverse(self, information: np.ndarray) -> np.ndarray:
         root = inverse_root(information)

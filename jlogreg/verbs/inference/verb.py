@@ -99,7 +99,7 @@ def _tabulate(study: Study, request: Request, objective: Surface | Firth, fit: F
     from scipy import special
 
     surface, coordinates, intercept = study.surface, study.surface.coordinates, bool(study.model.fit_intercept)
-    names = tuple(summary._estimates(fit)[0][0 if intercept else 1 :])
+    names = tuple(summary.estimates_by_term(fit)[0][0 if intercept else 1 :])
     estimate = _terms(fit, np.atleast_2d(fit.coef), np.atleast_1d(fit.intercept), intercept)
     terms = _terms(fit, *coordinates.to_user(np.eye(len(beta))), intercept).reshape(len(beta), -1).T
     rows = surface.rows(beta, curved=True)

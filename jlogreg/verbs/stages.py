@@ -1,0 +1,72 @@
+"""What every verb does before and after its compiled program."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+
+from jlogreg.boundary import limits
+from jlogreg.boundary.arrays import namespace
+from jlogreg.boundary.assemble import Task, read_C, read_method
+from jlogreg.boundary.caller import warn
+from jlogreg.boundary.keywords import Model, check_count
+from jlogreg.boundary.precision import Call
+from jlogreg.solvers.driver import Method
+from jlogreg.solvers.status import Status
+from jlogreg.verbs import programs
+from jlogreg.verbs.report import ConvergenceWarning, locate_non_finite
+from jlogreg.verbs.result import Fit
+
+
+def read_Cs(Cs: Any, call: Call) -> tuple[Any, int]:
+    """The Cs, or None if only their number was given, and that number."""
+    if isinstance(Cs, numbers.Integral):
+        return None, check_count("Cs", Cs, 1)
+    Cs = read_C("Cs", Cs, 1, call.dtype)
+    return Cs, len(Cs)
+
+
+def check_result_size(lanes: int, task: Task, cure: str) -> None:
+    limits.check_size("The result", (lanes, *task.schema.class_axis, task.problem.design.shape[1]), cure)
+
+
+def bound_method(keywords: Model, task: Task, call: Call) -> Method:
+    method = read_method(keywords, call.dtype)
+    solver = method.solver
+    return method._replace(
+        solver=solver.bind(
+            lambda: programs.one_lane(task.problem, task.schema.multiclass == "ovr", solver.second_order)
+        )
+    )
+
+
+def as_fit(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
+    coef, intercept, objective, status, n_iter = estimate
+
+    def per_lane(shared: Any, shape: tuple[int, ...]) -> Any:
+        return namespace(shared, status).broadcast_to(shared, status.shape + shape) if status.ndim else shared
+
+    link = jax.tree.map(lambda leaf: per_lane(leaf, np.shape(leaf)), task.link)
+    return call.returned(Fit(coef, intercept, per_lane(C, ()), objective, status, n_iter, link, task.schema))
+
+
+def reported(result: Fit, task: Task, call: Call, advice: str = "") -> Fit:
+    """Warn, in a plain call, unless every lane converged."""
+    if not call.plain or not result.status.any():
+        return result
+    message = result.message + advice
+    if task.absent:
+        message += f" No row of positive weight has the classes {task.absent}: leave them out of classes=."
+    broken = result.status == Status.NOT_FINITE
+    if broken.any() and isinstance(task.problem.weights, np.ndarray):
+        lane = result[int(broken.argmax())] if broken.ndim else result
+        if task.schema.multiclass == "ovr":
+            candidates = [
+                (task.problem.of_class(k), pair) for k, pair in enumerate(zip(lane.coef, lane.intercept, strict=True))
+            ]
+        else:
+            candidates = [(task.problem, (lane.coef, lane.intercept))]
+        message += locate_non_finite(candidates)
+    warn(message, ConvergenceWarning)
+    return result
