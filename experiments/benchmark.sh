@@ -18,5 +18,7 @@ environment .venv-adelie "$(find_python 3.11 3.12)" adelie  # It needs NumPy 1.
 .venv-benchmark/bin/python experiments/benchmark/compare.py .venv-adelie/bin/python "$@"
 if [ $# = 0 ]; then
     echo
+    .venv-benchmark/bin/python experiments/benchmark/resampling.py .venv-adelie/bin/python
+    echo
     .venv-benchmark/bin/python experiments/benchmark/custom.py
 fi

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from reference import assert_optimal, table
+from reference import assert_optimal, logistic_optimum, table
 
 import jlogreg as jl
 
@@ -34,6 +34,10 @@ def on_devices():
             list(map(int, shape.split(","))) for found in exchanges for shape in re.findall(r"\[([\d,]+)\]", found)
         ]
         assert shapes and max(map(max, shapes)) <= 91, shapes  # Nothing that has an entry per row changes device.
+
+    fit, _ = jax.jvp(lambda C: jl.fit(*data[:2], C=C).coef, (1.0,), (1.0,))
+    assert len(fit.sharding.device_set) == 4  # Rows that a transformation closes over stay spread too.
+    np.testing.assert_allclose(fit, logistic_optimum(X, y)[0], atol=1e-6)
 
     mesh = jax.make_mesh((4,), ("lanes",), (AxisType.Auto,))
     X, y = X[:200, :4], y[:200]

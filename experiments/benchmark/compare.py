@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ours import solver_of
-from peers import GAP, peers_for, save
+from peers import GAP, peers_for, save, thread_counts
 from workloads import WORKLOADS, Workload
 
 
@@ -33,13 +33,13 @@ def milliseconds(seconds: float) -> str:
 
 
 def row(name: str, work: Workload, adelie_python: str, file: Path) -> str:
-    best = work.objectives(*solver_of(work, tol=1e-13)())
+    best = work.objectives(*solver_of(work, tol=1e-13, progress=False)())
     save(work, best, file)
     fastest, winner = 30.0, "none"
     for peer in peers_for(work):
-        for threads in [1] if peer == "glmnet" else sorted({1, os.cpu_count() or 1}):
+        for threads in thread_counts(peer):
             python = adelie_python if peer == "adelie" else sys.executable
-            found = launch(python, "peers.py", file, peer, threads, 2 * fastest, threads=threads)
+            found = launch(python, "peers.py", file, peer, threads, 1.5 * fastest, threads=threads)
             print(f"  {name}: {peer}, {threads} threads: {found or 'stopped: too slow or inexact'}", file=sys.stderr)
             if found and found["seconds"] < fastest:
                 fastest, winner = found["seconds"], peer

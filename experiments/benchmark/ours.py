@@ -40,7 +40,7 @@ def solver_of(work: Workload, **model: Any) -> Callable[[], tuple[np.ndarray, np
 
 if __name__ == "__main__":
     work, best = load(sys.argv[1])
-    run = solver_of(work)
+    run = solver_of(work, progress=False)
     first, answer = timing.once(run)
     warm = timing.warm(run)
     print(json.dumps({"first": first, "seconds": warm, "gap": (work.objectives(*answer) / best - 1).max()}))

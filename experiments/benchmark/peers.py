@@ -6,6 +6,7 @@ It runs in the peer's own environment, and ends itself if a run takes more than 
 """
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -31,11 +32,16 @@ def peers_for(work: Workload) -> list[str]:
         return ["adelie"]
     solvers = SKLEARN_L2 if work.l1_ratio == 0 else ["liblinear", "saga"] if work.l1_ratio == 1 else ["saga"]
     binary = work.n_classes == 2
-    if work.X.shape[1] > 5000:  # These two form a matrix of features by features, which takes minutes.
-        return ["glmnet", "adelie"] + [f"scikit-learn {solver}" for solver in solvers if solver != "newton-cholesky"]
+    if work.X.shape[1] > 5000:  # glum and newton-cholesky form a matrix of features by features.
+        linear = [f"scikit-learn {solver}" for solver in solvers if solver != "newton-cholesky"]
+        return ["adelie", "glmnet", *linear] if work.l1_ratio else [*linear, "glmnet", "adelie"]
     sklearn = [f"scikit-learn {solver}" for solver in solvers if binary or solver != "liblinear"]
     others = ["adelie", "glmnet"] + ["glum"] * binary
     return sklearn + others if len(work.Cs) == 1 or (work.l1_ratio == 0 and not binary) else others + sklearn
+
+
+def thread_counts(peer: str) -> list[int]:
+    return [1] if peer.endswith(("glmnet", "liblinear", "sag", "saga")) else sorted({1, os.cpu_count() or 1})
 
 
 def each_weighting(work: Workload) -> list[np.ndarray | None]:

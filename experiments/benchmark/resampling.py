@@ -19,13 +19,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import timing
 from compare import launch, milliseconds
-from peers import GAP, peers_for, save
+from peers import GAP, peers_for, save, thread_counts
 from workloads import L2_GRID, Workload, synthetic
 
 import jlogreg as jl
 
 CORES = os.cpu_count() or 1
-ONE_THREAD = ("glmnet", "liblinear", "sag", "saga")
 
 
 class Job(NamedTuple):
@@ -91,7 +90,7 @@ def row(name: str, adelie_python: str, file: Path) -> str:
     race: dict[tuple[str, int], float] = {}
     of_sample = best[0] if job.sample.weights is None else best[0][: len(job.sample.weights)]
     for peer in peers_for(job.sample):
-        for threads in [1] if peer.endswith(ONE_THREAD) else sorted({1, CORES}):
+        for threads in thread_counts(peer):
             race[peer, threads] = seconds(job.sample, of_sample, peer, threads, 2 * min([2.0, *race.values()]))
     winner = min(race, key=race.__getitem__)
     total = sum(seconds(part, least, *winner, 60) for part, least in zip(job.parts, best, strict=True))

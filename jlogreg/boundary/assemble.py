@@ -63,7 +63,7 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     """The task with its data in place, and the default loss and penalty. `drop_first` makes reference levels."""
     extras = {f"row_data{jax.tree_util.keystr(key)}": leaf for key, leaf in jax.tree.leaves_with_path(model.row_data)}
     frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset, **extras)
-    spread = call.plain and sharding.is_spread(X)
+    spread = sharding.is_spread(X)
     if spread:
         by_row = {name: sharding.gathered(getattr(model, name)) for name in ("sample_weight", "offset", "row_data")}
         X, y, model = sharding.on_auto_mesh(X), sharding.gathered(y), replace(model, **by_row)
@@ -93,7 +93,7 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     design: Design
     if isinstance(X, Stream):
         design = X.survey(rows.weights, intercept, dtype)
-    elif spread:
+    elif spread and call.plain:
         design = features.build_spread(X, rows, intercept, dtype)
     elif frames.is_sparse(X):
         design = build_sparse(X, rows, length, intercept, dtype, rules)
@@ -126,7 +126,12 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
         standardize=bool(model.standardize),
     )
     schema = Schema(Classes.of(rows.classes), encoding, "binary" if binary else model.multiclass, offset is not None)
-    return Task(sharding.placed_like(X, problem) if spread else problem, schema, losses.logistic.link, rows.absent)  # type: ignore[arg-type]
+    return Task(
+        sharding.placed_like(X, problem) if spread and call.plain else problem,
+        schema,
+        losses.logistic.link,
+        rows.absent,
+    )  # type: ignore[arg-type]
 
 
 def _check_ordinal(y: Any, model: Model, rows: Rows, rules: Rules) -> None:

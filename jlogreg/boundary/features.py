@@ -31,12 +31,12 @@ def build_design(
     X: Any, names: Names | None, rows: Rows, length: int, intercept: bool, dtype: Any, rules: Rules
 ) -> Dense:
     """Rows of weight 0 may hold anything. Known ones are blanked; `length` is the padded number of rows."""
-    if namespace(X) is np and rows.settled:
+    if isinstance(X, np.ndarray) and rows.settled:
         return _from_known(X, names, rows.live, length, intercept, dtype)
     # Nothing here depends on traced weights, so lanes that differ in their weights share one design.
     usable = finite_rows(X)
     rules.require(usable if rows.live is None else usable | ~rows.live, "X must be finite, but it has NaN or inf.")
-    if namespace(X) is np:
+    if isinstance(X, np.ndarray):
         return _from_known(X, names, usable if usable.any() else None, length, intercept, dtype)
     return _from_traced(
         X, usable & rows.live if rows.settled and rows.live is not None else usable, intercept, dtype, shard_count(X)
@@ -65,7 +65,8 @@ def finite_rows(X: Any) -> Any:
     """NaN and inf survive a product, which is the fastest way to visit every entry."""
     if X.dtype.kind != "f":
         return np.ones(len(X), bool)
-    return namespace(X).isfinite(X @ np.full(X.shape[1], 2.0**-20, np.promote_types(X.dtype, np.float32)))
+    sums = X @ np.full(X.shape[1], 2.0**-20, np.promote_types(X.dtype, np.float32))
+    return namespace(sums).isfinite(sums)
 
 
 def _standards(sample: Any, intercept: bool) -> tuple[Any, Any]:

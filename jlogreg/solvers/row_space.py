@@ -15,7 +15,9 @@ from jlogreg.solvers.plan import plan, with_sample
 
 def pays(problem: Problem, lanes: int) -> bool:
     design, penalty = problem.design, problem.penalty
-    ridge = problem.smooth and penalty.builtin and penalty.separable and isinstance(design, Dense)
+    ridge = (
+        problem.smooth and penalty.builtin and penalty.separable and isinstance(design, Dense) and design.shards == 1
+    )
     rows, width = design.shape
     return ridge and plan(problem).size == 1 and width > 2 * rows and rows <= min(100 * lanes, 3000)
 

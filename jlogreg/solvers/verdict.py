@@ -53,8 +53,13 @@ def verdict(
     scores_settled = moved <= SCORE_TOLERANCE * jnp.minimum(slack, 3)
     escapes = jnp.where(escaping & ~scores_settled & (free > evidence.stride / 2), evidence.escapes + 1, 0)
     escaped = escapes >= 3
+
+    def gains_and_losses() -> Array:
+        # The step's own error stirs every row a little, so rows count only once they move far.
+        return (abs((point.residuals * step.scores).sum(0)) * (abs(step.scores).max(0) > SCORE_TOLERANCE / 10)).sum()
+
     # The rows that move must be fitted already. If their gains and losses merely cancel, nothing is separated.
-    traffic = jax.lax.cond(any_lane(escaped), lambda: abs((point.residuals * step.scores).sum(0)).sum(), lambda: flat)
+    traffic = jax.lax.cond(any_lane(escaped), gains_and_losses, lambda: flat)
 
     # The weights must also survive their own rounding, on columns that are far from 0.
     reach = abs(point.theta[:, : problem.design.features]) * (1 + problem.design.remoteness)

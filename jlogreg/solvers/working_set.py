@@ -40,7 +40,7 @@ def set_size(problem: Problem, method: Method) -> int:
         * 16
         - 1
     )
-    return size if isinstance(design, Dense) and design.features > 3 * size else 0
+    return size if isinstance(design, Dense) and design.shards == 1 and design.features > 3 * size else 0
 
 
 def run_on_sets(
@@ -52,7 +52,7 @@ def run_on_sets(
     zero = jnp.zeros((), jnp.int32)
 
     def in_use(theta: Array) -> Array:
-        return (theta[:, :features] != 0).any(0)
+        return (abs(theta[:, :features]) > 0).any(0)  # Not so the NaN of an invalid lane.
 
     def crowded(theta: Array) -> Array:
         return any_lane(in_use(theta)).sum() > 0.9 * size
@@ -74,7 +74,7 @@ def run_on_sets(
         return _Round(solution, urgency, old.wanting & wanting, old.rounds + 1)
 
     def going(state: _Round) -> Array:
-        return any_lane(state.wanting) & (state.rounds < _MOST_ROUNDS) & ~crowded(jnp.nan_to_num(state.solution.theta))
+        return any_lane(state.wanting) & (state.rounds < _MOST_ROUNDS) & ~crowded(state.solution.theta)
 
     unknown = any_lane(jnp.isnan(urgency[0]))
     urgency = jax.lax.cond(unknown, lambda: _screen(problem, start, problem.scores(start))[0], lambda: urgency)
