@@ -73,6 +73,11 @@ def test_bounds_match_scipy_and_are_met_exactly():
     assert jl.objective(raw, y, bounds=(lower, upper))(np.ones(8), 0.0) == np.inf
 
 
+def test_a_weight_can_leap_from_one_bound_to_the_other():
+    for width in (1e-3, 0.05):
+        assert_optimal(jl.fit(X, y, bounds=(np.zeros(8), width)), X, y, l2=1, bounds=(0, width))
+
+
 @pytest.mark.parametrize(
     ("penalty", "slope"),
     [

@@ -58,7 +58,7 @@ class Nonsmooth(Protocol):
         """Marks the entries that the term never acts on."""
 
     def pattern(self, theta: Array) -> Array:
-        """Changes when the face does. Much cheaper than `face`."""
+        """0 for entries on a kink or a bound, and elsewhere which side they are on. Much cheaper than `face`."""
 
     def face(self, theta: Array, normal: Array, steps: Array) -> Face: ...
 

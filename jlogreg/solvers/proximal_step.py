@@ -75,7 +75,7 @@ def proximal_step(
     origin = Iterate(point.theta, jnp.zeros_like(gradient), jnp.zeros_like(point.scores), gradient, zero, zero)
 
     def leaves_face(theta: Array) -> Array:
-        return (nonsmooth.pattern(theta) != nonsmooth.pattern(point.theta)).any()
+        return ~model.same_face(theta, point.theta)
 
     if len(preconditioner.root) == 1:
         guess, found, preconditioner = _on_gram(

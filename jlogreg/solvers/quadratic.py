@@ -42,6 +42,11 @@ class Quadratic(NamedTuple):
         better = (gained >= -self.rounding) & (slope <= self.rounding - 0.01 * jnp.maximum(fall, 0))
         return Iterate(theta, normal, image, old.gradient, slope, fall), better
 
+    def same_face(self, first: Array, second: Array) -> Array:
+        """A weight may also leap from one kink or bound to another."""
+        pattern = self.nonsmooth.pattern(first)
+        return jnp.where(pattern == 0, first == second, pattern == self.nonsmooth.pattern(second)).all()
+
     def proximal_point(self, at: Iterate) -> Array:
         return self.nonsmooth.prox(at.theta - self.steps * at.gradient, self.steps)
 
@@ -73,7 +78,7 @@ def find_face(model: Quadratic, start: Iterate, calm: int, most: int, active: Ar
         stride = theta - ahead
         seen = (stride * (new.gradient - gradient)).sum() / (stride**2 / model.steps).sum()
         better &= old.calm < calm
-        same = (nonsmooth.pattern(theta) == nonsmooth.pattern(now.theta)).all()
+        same = model.same_face(theta, now.theta)
         return _Descent(
             now=select(better, new, now),
             before=(now.theta, now.gradient),
