@@ -140,10 +140,11 @@ def test_any_loss_and_link_with_standardize(x64):
     ("penalty", "terms"),
     [
         (l1, {"l1": 1}),
-        pytest.param(elastic_net(0.02), {"l1": 0.02, "l2": 0.98}, marks=slow),  # More weights than a working set holds.
-        pytest.param(group_lasso(np.arange(1500) % 500), {"groups": np.arange(1500) % 500}, marks=slow),
+        (elastic_net(0.02), {"l1": 0.02, "l2": 0.98}),  # More weights than a working set holds.
+        (group_lasso(np.arange(1500) % 500), {"groups": np.arange(1500) % 500}),
     ],
 )
+@slow
 def test_far_more_features_than_rows(penalty, terms):
     wide, labels = table(50, 1500)
     wide[:, 1] = wide[:, 0]

@@ -97,6 +97,7 @@ def test_swapping_the_labels_flips_the_signs(data, link, C):
 
 @quick
 @given(tables(), st.lists(finite_Cs, min_size=20, max_size=20))
+@pytest.mark.slow
 def test_each_point_of_a_path_is_the_fit(data, Cs):
     path = jl.path(data.X, data.y, Cs, sample_weight=data.weights)
     rows = data.X[data.weights > 0]

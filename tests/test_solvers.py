@@ -40,6 +40,7 @@ def test_solvers_reach_the_same_optimum(solver):
     ("solver", "multiclass"),
     [(jl.solvers.gradient_descent(), "ovr"), (optax.adam(0.05), "softmax"), (optax.lbfgs(), "ovr")],
 )
+@pytest.mark.slow
 def test_multiclass_paths_of_first_order_solvers(solver, multiclass):
     data, Cs = table(classes=3), [0.1, 1.0, 10.0]
     assert_same_model(

@@ -56,6 +56,7 @@ VALUES = {
 }
 
 
+@pytest.mark.slow
 def test_gradient_reaches_every_input(x64):
     function = jax.jit(lambda values: everything(values, tol=1e-13))
     gradient = jax.grad(function)(VALUES)
@@ -99,6 +100,7 @@ def test_first_and_second_derivatives_in_C(x64, verb, data, model):
     )
 
 
+@pytest.mark.slow
 def test_unpenalised_softmax_is_differentiable_despite_its_singular_hessian(x64):
     def coef(weights):
         return jl.fit(X3, y3, C=np.inf, sample_weight=weights, tol=1e-13).coef
@@ -119,6 +121,7 @@ def test_predictions_are_differentiable_with_duplicate_columns(x64):
     )
 
 
+@pytest.mark.slow
 def test_derivatives_and_maps_nest_in_any_order(x64):
     def function(C):
         return held_out(jl.fit(X, y, C=C, tol=1e-13))
@@ -185,6 +188,7 @@ def test_a_shared_X_is_not_copied_per_lane():
     assert memory.temp_size_in_bytes < 200 * rows.size * 4 / 8
 
 
+@pytest.mark.slow
 def test_a_parameter_times_C(x64):
     gammas, Cs = np.array([0.0, 1.0, 2.0]), np.array([0.1, 10.0])
 
@@ -199,6 +203,7 @@ def test_a_parameter_times_C(x64):
     assert_same_model(sweep[2, 0], fit(2.0, 0.1), 1e-5)
 
 
+@pytest.mark.slow
 def test_maps_over_tables_labels_starts_and_links(x64):
     tables, labels = RNG.normal(size=(5, 60, 3)), np.array([RNG.permutation(y) for _ in range(5)])
     slopes = np.arange(1.0, 6.0)

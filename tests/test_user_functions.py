@@ -38,6 +38,7 @@ def naive(z, y):
     ],
     ids=["kink at 0", "constant", "negative", "naive", "optax", "margin"],
 )
+@pytest.mark.slow
 def test_spellings_of_the_logistic_loss_agree(loss):
     assert_same_model(jl.fit(X, y, loss=loss), logistic_optimum(X, y))
 
