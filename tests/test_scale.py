@@ -149,5 +149,5 @@ def test_long_work_shows_a_bar_and_stops_on_ctrl_c(monkeypatch, capsys, request)
     for show in (True, False):
         visits.clear()
         with pytest.raises(KeyboardInterrupt):
-            jl.fit(X, y, solver=jl.solvers.gradient_descent(1e-12), max_iter=1_100_000, progress=show)
+            jl.fit(X, y, solver=jl.solvers.gradient_descent(1e-12), max_iter=4_000_000, progress=show)
         assert len(visits) < 10_000 and ("Steps" in capsys.readouterr().err) == show

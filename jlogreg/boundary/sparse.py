@@ -75,8 +75,8 @@ def _pieces(values: np.ndarray, compressed: Any, length: int, dtype: Any) -> Pie
     used = int(counts.sum())
     total = padded_length(max(used, 1))
     slots = np.arange(len(values)) + ((counts.cumsum() - counts) * PIECE - compressed.indptr[:-1]).repeat(lengths)
-    padded, positions = np.zeros(total * PIECE, dtype), np.zeros(total * PIECE, np.int32)
+    padded, positions = np.zeros(total * PIECE, dtype), np.zeros(total * PIECE, np.uint32)
     padded[slots], positions[slots] = values, compressed.indices
-    owners = np.full(total, length - 1, np.int32)
+    owners = np.full(total, length - 1, np.uint32)
     owners[:used] = np.arange(len(counts), dtype=np.int32).repeat(counts)
     return Pieces(padded.reshape(-1, PIECE), positions.reshape(-1, PIECE), owners, length)  # type: ignore[arg-type]

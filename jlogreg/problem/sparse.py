@@ -18,7 +18,7 @@ class Pieces:
     """A matrix whose rows are cut into pieces of `PIECE` entries, padded with zeros."""
 
     values: Array  # (pieces, PIECE)
-    positions: Array  # The column of each value.
+    positions: Array  # The column of each value. Unsigned, so that no gather looks for negative ones.
     owners: Array  # The row of each piece, ascending.
     rows: int = static(0)
 

@@ -26,6 +26,7 @@ class Step(NamedTuple):
     slope: Array  # The objective's along the step, taking the nonsmooth term as linear between the two ends.
     decrement: Array  # Twice the fall of the objective that the quadratic model predicts.
     gradient: Array
+    least: Any  # Smaller weights count as this large. Where the first one enters, none is any yardstick.
     scale: Array  # What the gap is relative to.
     certain: Array  # The exact Newton step is known to differ from this one by nothing that matters.
     at_rounding: Array  # The gradient is no larger than its own rounding error.
@@ -52,6 +53,7 @@ def newton_step(
     scale = jnp.clip(abs(point.value), 1e-3 * size, size)
     noise = _gradient_noise(problem, preconditioner, slopes + curvature.mass, penalty_gradient)
     allowed = tol * scale
+    least = 0.0 if problem.smooth else 1e-3 * abs(gradient) / preconditioner.stiffness
 
     def solve(
         factor: Preconditioner, origin: Array, gradient: Array, gained: Any, astray: Any, active: Array
@@ -64,7 +66,7 @@ def newton_step(
             return (abs(progress.residual) <= noise).all() | (progress.shortfall <= noise_shortfall)
 
         def certain(progress: Progress) -> Array:
-            largest = jnp.minimum(abs(origin + progress.solution)[:, : problem.design.features].max(initial=0), 1)
+            largest = jnp.minimum((abs(origin + progress.solution) + least)[:, : problem.design.features].max(initial=0), 1)
             # An outlier turns a negligible change in a weight into a large one in its score.
             limits = SCORE_TOLERANCE / (3 * layout.stride * problem.design.extent)
             limits = jnp.minimum(WEIGHT_TOLERANCE * largest, limits)
@@ -101,7 +103,7 @@ def newton_step(
         end, slope = last.theta, last.slope
         unpenalised &= ~problem.held(end)
     step = Step(
-        found.theta, found.scores, end, slope, found.gain, gradient, scale, found.certain, at_rounding, unpenalised
+        found.theta, found.scores, end, slope, found.gain, gradient, least, scale, found.certain, at_rounding, unpenalised
     )
     return step, preconditioner.after(found.products, found.exhausted, due)
 

@@ -15,7 +15,7 @@ from jlogreg.solvers.driver import Method, Watch
 from jlogreg.solvers.plan import plan
 
 _QUIET_SECONDS = 2.0
-_LONG_WORK = 1e9  # Entries of X read, which is about a second's worth.
+_LONG_WORK = 4e9  # Entries of X read, which is about two seconds' worth.
 
 
 def chunks(total: int, size: int, description: str, show: bool = True) -> Iterator[range]:
@@ -61,7 +61,7 @@ def _may_take_long(problem: Problem, method: Method, fits: int) -> bool:
     # On an accelerator a visit to the host would cost more than the turn, and processes must all stop together.
     if jax.default_backend() != "cpu" or isinstance(problem.weights, jax.Array):
         return False
-    products = (30 + 3 * fits) * (1 if plan(problem).blocks == 1 else 20)
+    products = (30 + 3 * fits) * (1 if plan(problem).blocks == 1 else 2 if problem.design.in_blocks else 30)
     products = products if method.solver.second_order else fits * int(method.max_iter)
     return products * problem.design.entries * problem.n_scores > _LONG_WORK
 
