@@ -66,7 +66,9 @@ def newton_step(
             return (abs(progress.residual) <= noise).all() | (progress.shortfall <= noise_shortfall)
 
         def certain(progress: Progress) -> Array:
-            largest = jnp.minimum((abs(origin + progress.solution) + least)[:, : problem.design.features].max(initial=0), 1)
+            largest = jnp.minimum(
+                (abs(origin + progress.solution) + least)[:, : problem.design.features].max(initial=0), 1
+            )
             # An outlier turns a negligible change in a weight into a large one in its score.
             limits = SCORE_TOLERANCE / (3 * layout.stride * problem.design.extent)
             limits = jnp.minimum(WEIGHT_TOLERANCE * largest, limits)
@@ -103,7 +105,17 @@ def newton_step(
         end, slope = last.theta, last.slope
         unpenalised &= ~problem.held(end)
     step = Step(
-        found.theta, found.scores, end, slope, found.gain, gradient, least, scale, found.certain, at_rounding, unpenalised
+        found.theta,
+        found.scores,
+        end,
+        slope,
+        found.gain,
+        gradient,
+        least,
+        scale,
+        found.certain,
+        at_rounding,
+        unpenalised,
     )
     return step, preconditioner.after(found.products, found.exhausted, due)
 
