@@ -22,7 +22,7 @@ from scipy import sparse
 from workloads import Workload
 
 GAP = 1e-6
-SKLEARN_L2 = ["newton-cholesky", "lbfgs", "newton-cg", "liblinear", "sag", "saga"]
+SKLEARN_L2 = ["newton-cg", "lbfgs", "newton-cholesky", "liblinear", "sag", "saga"]
 
 Answer = tuple[np.ndarray, np.ndarray]
 

@@ -48,7 +48,8 @@ def _continue(problem: Problem, method: Method, strengths: Array, start: Array |
         preferred = 1 if follow else 4 if problem.design.entries < 2**19 else 8
     else:
         preferred = _STRETCHES if count <= 200 else 2 * _STRETCHES
-    blocks, size = block_shape(problem, count, preferred)
+    # Many classes fill a product by themselves.
+    blocks, size = block_shape(problem, count, min(preferred, max(2, 24 // problem.theta_shape[0])))
     order = jnp.argsort(-strengths)[(_in_order if kinked or size == 1 else _spread)(count, blocks, size)]
     most_nodes = 1 if follow else _NODES if problem.smooth else 2
     cold, positions = problem.origin() if start is None else start, jnp.log(strengths)
