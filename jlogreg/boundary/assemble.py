@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlogreg import losses, penalties
+from jlogreg import links, losses, penalties
 from jlogreg.boundary import features, frames, functions, sharding
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
 from jlogreg.boundary.caller import warn
@@ -90,15 +90,7 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
         offset = read_offset(model.offset, count, 1 if ordinal else len(targets), rows.live, rules).astype(dtype)
         offset = -offset.repeat(len(targets) - 1, 0) if ordinal else offset
     row_data = None if model.row_data is None else read_row_data(model.row_data, count, rows.live, dtype, rules)
-    design: Design
-    if isinstance(X, Stream):
-        design = X.survey(rows.weights, intercept, dtype)
-    elif spread and call.plain:
-        design = features.build_spread(X, rows, intercept, dtype)
-    elif frames.is_sparse(X):
-        design = build_sparse(X, rows, length, intercept, dtype, rules)
-    else:
-        design = features.build_design(X, names, rows, length, intercept, dtype, rules)
+    design = _build_design(X, names, rows, length, intercept, call, rules)
     if ordinal:
         _check_ordinal(y, model, rows, rules)
         design = Thresholds.over(design, len(targets) - 1)
@@ -126,12 +118,18 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
         standardize=bool(model.standardize),
     )
     schema = Schema(Classes.of(rows.classes), encoding, "binary" if binary else model.multiclass, offset is not None)
-    return Task(
-        sharding.placed_like(X, problem) if spread and call.plain else problem,
-        schema,
-        losses.logistic.link,
-        rows.absent,
-    )  # type: ignore[arg-type]
+    problem = sharding.placed_like(X, problem) if spread and call.plain else problem
+    return Task(problem, schema, links.logit, rows.absent)
+
+
+def _build_design(X: Any, names: Any, rows: Rows, length: int, intercept: bool, call: Call, rules: Rules) -> Design:
+    if isinstance(X, Stream):
+        return X.survey(rows.weights, intercept, call.dtype)
+    if sharding.is_spread(X) and call.plain:
+        return features.build_spread(X, rows, intercept, call.dtype)
+    if frames.is_sparse(X):
+        return build_sparse(X, rows, length, intercept, call.dtype, rules)
+    return features.build_design(X, names, rows, length, intercept, call.dtype, rules)
 
 
 def _check_ordinal(y: Any, model: Model, rows: Rows, rules: Rules) -> None:

@@ -26,7 +26,7 @@ class Step(NamedTuple):
     slope: Array  # The objective's along the step, taking the nonsmooth term as linear between the two ends.
     decrement: Array  # Twice the fall of the objective that the quadratic model predicts.
     gradient: Array
-    least: Any  # Smaller weights count as this large. Where the first one enters, none is any yardstick.
+    least: Any  # Added to the weights' sizes in relative tests, since under L1 they may all be about 0.
     scale: Array  # What the gap is relative to.
     certain: Array  # The exact Newton step is known to differ from this one by nothing that matters.
     at_rounding: Array  # The gradient is no larger than its own rounding error.
@@ -66,9 +66,8 @@ def newton_step(
             return (abs(progress.residual) <= noise).all() | (progress.shortfall <= noise_shortfall)
 
         def certain(progress: Progress) -> Array:
-            largest = jnp.minimum(
-                (abs(origin + progress.solution) + least)[:, : problem.design.features].max(initial=0), 1
-            )
+            sizes = abs(origin + progress.solution) + least
+            largest = jnp.minimum(sizes[:, : problem.design.features].max(initial=0), 1)
             # An outlier turns a negligible change in a weight into a large one in its score.
             limits = SCORE_TOLERANCE / (3 * layout.stride * problem.design.extent)
             limits = jnp.minimum(WEIGHT_TOLERANCE * largest, limits)
@@ -84,8 +83,7 @@ def newton_step(
             # On a small table, one more product makes the last step worth two more digits for next to nothing.
             polished = progress.shortfall <= 1e-4 * first + problem.eps * scale
             done = certain(progress) & (polished | layout.rough | (any_lane is not alone))
-            done = jnp.where(gained + progress.gain > 2 * allowed, sufficient, done)
-            return only_noise(progress) | done
+            return only_noise(progress) | jnp.where(gained + progress.gain > 2 * allowed, sufficient, done)
 
         most, restricted = factor.patience(layout, due), hessian.preconditioned(problem, factor, origin)
         found = conjugate_gradients(
