@@ -35,7 +35,7 @@ def on_devices():
         ]
         assert shapes and max(map(max, shapes)) <= 91, shapes  # Nothing that has an entry per row changes device.
 
-    fit, _ = jax.jvp(lambda C: jl.fit(*data[:2], C=C).coef, (1.0,), (1.0,))
+    fit, _ = jax.jvp(lambda C: jl.fit(*data[:2], C=C, tol=1e-13).coef, (1.0,), (1.0,))
     assert len(fit.sharding.device_set) == 4  # Rows that a transformation closes over stay spread too.
     np.testing.assert_allclose(fit, logistic_optimum(X, y)[0], atol=1e-6)
 
