@@ -9,6 +9,8 @@ from scipy import sparse
 
 L2_GRID = np.logspace(-4, 2, 100)
 
+Data = tuple[np.ndarray, np.ndarray]
+
 
 @dataclass
 class Workload:
@@ -46,27 +48,70 @@ def standardised(X: np.ndarray) -> np.ndarray:
     return (X - X.mean(0)) / X.std(0)
 
 
-def breast_cancer() -> tuple[np.ndarray, np.ndarray]:
+def breast_cancer() -> Data:
     from sklearn.datasets import load_breast_cancer
 
     X, y = load_breast_cancer(return_X_y=True)
     return standardised(X), y
 
 
-def synthetic(rows: int, features: int, classes: int = 2, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Neighbouring columns correlate at 0.8 (0.5 when wide). Up to 20 columns matter; scores have deviation 2."""
+def digits() -> Data:
+    from sklearn.datasets import load_digits
+
+    X, y = load_digits(return_X_y=True)
+    return standardised(X[:, X.std(0) > 0]), y
+
+
+def synthetic(rows: int, features: int, classes: int = 2, seed: int = 0) -> Data:
+    """Neighbouring columns correlate at 0.8 (0.5 when wide)."""
     rng = np.random.default_rng(seed)
     correlation = 0.5 if features > rows else 0.8
     columns = rng.normal(size=(features, rows))
     for j in range(1, features):
         columns[j] = correlation * columns[j - 1] + np.sqrt(1 - correlation**2) * columns[j]
-    X = standardised(np.ascontiguousarray(columns.T))
-    active = rng.permutation(features)[:20]
+    return labelled(standardised(np.ascontiguousarray(columns.T)), rng, classes)
+
+
+def labelled(X: np.ndarray, rng: np.random.Generator, classes: int = 2, level: float = 0) -> Data:
+    """Up to 20 columns matter, and scores have deviation 2 around `level`."""
+    active = rng.permutation(X.shape[1])[:20]
     scores = X[:, active] @ rng.normal(size=(len(active), 1 if classes == 2 else classes))
     scores *= 2 / scores.std()
     if classes == 2:
-        return X, (scores[:, 0] + rng.logistic(size=rows) > 0).astype(int)
+        return X, (scores[:, 0] + level + rng.logistic(size=len(X)) > 0).astype(int)
     return X, np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
+
+
+def heavy_tails(rows: int, features: int, classes: int = 2) -> Data:
+    """Skewed columns, times a factor for each row that makes its tails those of Student's t on 3 degrees."""
+    rng = np.random.default_rng(2)
+    X = rng.lognormal(size=(rows, features)) / np.sqrt(rng.chisquare(3, (rows, 1)))
+    return labelled(standardised(X), rng, classes)
+
+
+def factors(rows: int, features: int, classes: int = 2) -> Data:
+    """Five hidden factors explain nine tenths of the variance."""
+    rng = np.random.default_rng(3)
+    shared = standardised(rng.normal(size=(rows, 5)) @ rng.normal(size=(5, features)))
+    return labelled(standardised(3 * shared + rng.normal(size=shared.shape)), rng, classes)
+
+
+def rare_class(rows: int, features: int) -> Data:
+    """About one row in a hundred is positive."""
+    return labelled(synthetic(rows, features, seed=4)[0], np.random.default_rng(4), level=-6.5)
+
+
+def dummies(rows: int, features: int, classes: int = 2) -> Data:
+    """Every level of `features / 10` categories, each level two thirds as common as the one before."""
+    rng, shares = np.random.default_rng(5), (2 / 3) ** np.arange(10)
+    levels = rng.choice(10, (rows, features // 10), p=shares / shares.sum())
+    return labelled(standardised(np.eye(10)[levels].reshape(rows, -1)), rng, classes)
+
+
+def raw_units(rows: int, features: int) -> Data:
+    """Units from 0.01 to 1,000, and means up to ten deviations from 0."""
+    (X, y), rng = synthetic(rows, features, seed=6), np.random.default_rng(6)
+    return (X + rng.uniform(0, 10, features)) * 10 ** rng.uniform(-2, 3, features), y
 
 
 def words(rows: int, features: int, length: int = 50, seed: int = 0) -> tuple[Any, np.ndarray]:
