@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
 
 from jlogreg._terms import full_precision, static
 from jlogreg.problem.design import Design
@@ -22,6 +21,7 @@ _SLABS = 8
 class Dense(Design):
     matrix: Any
     sample: Any = None  # Some of the rows, transposed: see `sampled`.
+    sample_stride: int = static(0)
     shards: int = static(1)  # Samples and chunks take the same rows of each shard, so that no row changes device.
 
     @property
@@ -69,15 +69,22 @@ class Dense(Design):
     def columns(self, index: Any) -> Array:
         return self.matrix[:, index]
 
-    def sampled(self, stride: int, dtype: DTypeLike) -> "Dense":
-        return replace(self, sample=self._runs(jax.lax.stop_gradient(self.matrix), stride, 0).astype(dtype).T)
+    @property
+    def stride(self) -> int:
+        return self.sample_stride
 
-    def thin(self, by_row: Array, stride: int) -> Array:
-        return self._runs(by_row, stride, by_row.ndim - 1)
+    def sampled(self, stride: int) -> "Dense":
+        """Set every `stride`-th row aside, in float32."""
+        rows = self._runs(jax.lax.stop_gradient(self.matrix), stride, 0).astype(jnp.float32)
+        # Without the barrier XLA transposes every row first.
+        return replace(self, sample=jax.lax.optimization_barrier(rows).T, sample_stride=stride)
+
+    def thin(self, by_row: Array) -> Array:
+        return self._runs(by_row, self.stride, by_row.ndim - 1)
 
     def _runs(self, array: Array, stride: int, axis: int) -> Array:
         """Every `stride`-th run of rows. Single rows could all lie in one fold of `arange(n) % 5`."""
-        if stride == 1:
+        if stride <= 1:
             return array
         lead, rows, trail = array.shape[:axis], array.shape[axis] // self.shards, array.shape[axis + 1 :]
         run = min(16, rows // stride)

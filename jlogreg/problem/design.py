@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
 
 
 @dataclass(frozen=True)
@@ -72,13 +71,14 @@ class Design:
         """Some of the columns, as a dense `(n, len(index))` matrix."""
         return self.scores(jax.nn.one_hot(index, self.shape[1], dtype=self.scale.dtype)).T
 
-    def sampled(self, stride: int, dtype: DTypeLike) -> "Design":
-        """Set every `stride`-th row aside, if the design can build rough Gram matrices on them."""
-        return self
+    @property
+    def stride(self) -> int:
+        """One row in this many is set aside for rough Gram matrices. It is 0 if there are none."""
+        return 0
 
-    def thin(self, by_row: Array, stride: int) -> Array:
-        """The entries, along the last axis, that belong to the rows set aside."""
-        return by_row[..., ::stride]
+    def thin(self, by_row: Array) -> Array:
+        """The entries, along the last axis, that belong to the rows set aside; all of them if there are none."""
+        return by_row
 
     def spread(self, weights: Array) -> Array:
         """The weighted standard deviation of each feature's column, or 0 where it is constant."""

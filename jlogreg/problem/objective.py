@@ -51,6 +51,7 @@ class Problem:
     units: Any = None  # What `theta` is multiplied by before it is penalised.
     shift_free: Any = None  # Adding one number to all the scores of a row changes nothing.
     standardize: bool = static(False)
+    on_path: bool = static(False)  # It is solved for many Cs in turn, so that costly preparation pays.
 
     def prepared(self) -> "Problem":
         """Fill in the fields that follow from the others."""

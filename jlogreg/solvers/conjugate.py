@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jlogreg._terms import full_precision
@@ -45,67 +46,86 @@ class Progress(NamedTuple):
     residual: Array
     remainder: Array  # The preconditioned residual: an estimate of the solution's error.
     shortfall: Array  # `residual . remainder`: an estimate of the gain that is missing.
+    first: Array  # The shortfall at the start.
     direction: Array
     steps: Array
     curved_down: Array  # A direction had no positive curvature.
+    sure: Array
     done: Array
+
+
+class Need(NamedTuple):
+    """What a solve still needs, judged by its latest residual. Each of the first two costs a product."""
+
+    step: Array
+    residual: Any = True  # The one after that step. Without it the solve ends.
+    sure: Any = False  # Kept for the caller.
 
 
 def conjugate_gradients(
     problem: Problem,
     hessian: Hessian,
     rhs: Array,
-    enough: Callable[[Progress, Array], Array],
+    judge: Callable[[Progress], Need],
     most: Any,
     active: Array,
     any_lane: AnyLane,
 ) -> Progress:
-    """Solve `hessian solution = rhs` until `enough(progress, first shortfall)`, in at least one step."""
-    remainder = hessian.precondition(rhs)
-    first = (rhs * remainder).sum()
+    """Solve `hessian solution = rhs`, in at most `most` steps."""
 
     def advance(old: Progress) -> Progress:
+        remainder = hessian.precondition(old.residual)
+        shortfall = (old.residual * remainder).sum()
+        now = old._replace(
+            remainder=remainder,
+            shortfall=shortfall,
+            first=jnp.where(old.steps == 0, shortfall, old.first),
+            direction=remainder + jnp.where(old.done, 0, shortfall / old.shortfall) * old.direction,
+        )
+        need = judge(now)
+        moving = ~old.done & need.step & (old.steps < most) & (shortfall > 0)
+        moved = jax.lax.cond(
+            any_lane(moving),
+            lambda: step(now, moving, need.residual),
+            lambda: (old.solution, old.scores, old.gain, old.residual, jnp.array(False)),
+        )
+        return now._replace(
+            **dict(zip(("solution", "scores", "gain", "residual"), moved, strict=False)),
+            steps=old.steps + moving,
+            curved_down=old.curved_down | moved[-1],
+            sure=jnp.where(old.done, old.sure, need.sure),
+            done=~(moving & need.residual) | moved[-1],
+        )
+
+    def step(old: Progress, moving: Array, going_on: Any) -> tuple[Array, ...]:
         change = problem.design.scores(old.direction)
         bent, penalised = hessian.of_scores(change), hessian.of_penalty(old.direction)
         curvature = jnp.vdot(change, bent, precision=full_precision()) + (old.direction * penalised).sum()
-        moving = ~old.done & (old.shortfall > 0)
         curved_down = moving & ~(curvature > 1e-20 * old.shortfall)
         # Without positive curvature the direction still descends, so take it and let a line search judge.
         length = old.shortfall / jnp.where(curved_down, jnp.maximum(-curvature, old.shortfall / 16), curvature)
         length = jnp.where(moving, length, 0)
-        new = old._replace(
-            solution=old.solution + length * old.direction,
-            scores=old.scores + length * change,
-            gain=old.gain + length * old.shortfall,
-            steps=old.steps + ~old.done,
-            curved_down=old.curved_down | curved_down,
+        residual = jax.lax.cond(
+            any_lane(moving & going_on),
+            lambda: old.residual - length * hessian.restrict(problem.design.pull_back(bent) + penalised),
+            lambda: old.residual,
         )
-        # If the old residual was small enough already, the product that updates it can be spared.
-        new = new._replace(done=old.done | curved_down | enough(new, first))
+        solution, scores = old.solution + length * old.direction, old.scores + length * change
+        return solution, scores, old.gain + length * old.shortfall, residual, curved_down
 
-        unturned = new.residual, new.remainder, new.shortfall, new.direction
-
-        def turn() -> tuple[Array, ...]:
-            residual = new.residual - length * hessian.restrict(problem.design.pull_back(bent) + penalised)
-            remainder = hessian.precondition(residual)
-            shortfall = (residual * remainder).sum()
-            turned = residual, remainder, shortfall, remainder + shortfall / new.shortfall * new.direction
-            return tuple(jnp.where(new.done, a, b) for a, b in zip(unturned, turned, strict=True))
-
-        residual, remainder, shortfall, direction = jax.lax.cond(any_lane(~new.done), turn, lambda: unturned)
-        new = new._replace(residual=residual, remainder=remainder, shortfall=shortfall, direction=direction)
-        return new._replace(done=new.done | enough(new, first) | (new.steps >= most) | ~(new.shortfall > 0))
-
+    nothing, zero, no = jnp.zeros_like(rhs), jnp.zeros((), rhs.dtype), jnp.array(False)
     start = Progress(
-        solution=jnp.zeros_like(rhs),
+        solution=nothing,
         scores=jnp.zeros(problem.score_shape, rhs.dtype),
-        gain=jnp.zeros_like(first),
+        gain=zero,
         residual=rhs,
-        remainder=remainder,
-        shortfall=first,
-        direction=remainder,
+        remainder=nothing,
+        shortfall=zero + np.inf,
+        first=zero,
+        direction=nothing,
         steps=jnp.zeros((), jnp.int32),
-        curved_down=jnp.array(False),
+        curved_down=no,
+        sure=no,
         done=~active,
     )
     return jax.lax.while_loop(lambda progress: any_lane(~progress.done), advance, start)

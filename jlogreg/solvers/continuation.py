@@ -16,14 +16,23 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
-from jlogreg.problem.objective import Problem
+from jlogreg.problem.objective import Operator, Problem
 from jlogreg.solvers import row_space
 from jlogreg.solvers.driver import Method, Solution
-from jlogreg.solvers.lanes import block_shape, fresh_memories, run_block, solve
+from jlogreg.solvers.flags import AnyLane
+from jlogreg.solvers.gram_model import Near, minimise
+from jlogreg.solvers.lanes import block_shape, fresh_memories, run_block, run_lane, solve
+from jlogreg.solvers.plan import predicts
+from jlogreg.solvers.second_order import newton
 from jlogreg.solvers.status import RUNNING, Status
+from jlogreg.solvers.working_set import set_size
 
 _NODES = 8
 _STRETCHES = 8
+_HASTE = 3
+_LANES = 0
+_PN = 3
+_AMP = 50
 
 
 @sequential_vmap
@@ -41,36 +50,56 @@ def solve_path(problem: Problem, method: Method, strengths: Array, start: Array 
 
 
 def _continue(problem: Problem, method: Method, strengths: Array, start: Array | None) -> Solution:
-    count, kinked = len(strengths), problem.penalty.kinks is not None
-    # Non-convex kinks leave many local minima. Following one up from the sparsest end gives the usual path.
-    follow = kinked and not problem.penalty.convex
-    if kinked:  # Short blocks start closer. Long ones pay where the products are the main cost.
-        preferred = 1 if follow else 4 if problem.design.entries < 2**19 else 8
-    else:
-        preferred = _STRETCHES if count <= 200 else 2 * _STRETCHES
-    # Many classes fill a product by themselves.
-    blocks, size = block_shape(problem, count, min(preferred, max(2, 24 // problem.theta_shape[0])))
+    count, kinked, method = len(strengths), problem.penalty.kinks is not None, method._replace(haste=_HASTE)
+    blocks, size = block_shape(problem, count, _preferred_lanes(problem, count))
     order = jnp.argsort(-strengths)[(_in_order if kinked or size == 1 else _spread)(count, blocks, size)]
-    most_nodes = 1 if follow else _NODES if problem.smooth else 2
     cold, positions = problem.origin() if start is None else start, jnp.log(strengths)
-    axes = replace(jax.tree.map(lambda _: None, problem), strength=0), None, 0
+    predicting = predicts(problem) and not set_size(problem, method)
+    most_nodes = _NODES if problem.smooth else _PN if predicting else 2 if problem.penalty.convex else 1
 
     def next_block(carried: tuple[Solution, Any], index: Array) -> tuple[Any, None]:
         known, memories = carried
         nodes = jnp.where(known.status == Status.CONVERGED, positions, jnp.nan)
-        starts = jax.vmap(lambda at: _interpolate(problem, nodes, known.theta, at, most_nodes))(positions[index])
-        starts = jnp.where((starts == 0).all((1, 2), keepdims=True), cold, starts)
-        block = replace(problem, strength=strengths[index]), method.after((known.status != RUNNING).sum()), starts
-        found, memories = run_block(block, axes, memories)
+        watched = method.after((known.status != RUNNING).sum())
+
+        def lane(index: Array, memory: Any, any_lane: AnyLane) -> tuple[Solution, Any]:
+            own = replace(problem, strength=strengths[index])
+            nearest, through = _interpolation(nodes, positions[index], most_nodes)
+            guess = through(known.theta)
+            theta = _keeping_signs(problem, guess, known.theta[nearest]) if kinked else guess
+            if predicting:
+                theta = own.nonsmooth.feasible(theta)
+                gradient = through(known.gradient) + memory.times(theta - guess) + jax.grad(own.penalty_value)(theta)
+                near = Near(problem.eps**0.5 * abs(gradient), method.tol * abs(known.value[nearest]))
+                usable = jnp.isfinite(nodes[nearest] + own.strength) & memory.sound
+                lowest, _, memory = minimise(own, memory, theta, own.centred(gradient), near, usable, any_lane)
+                theta = lowest.theta
+            return run_lane(own, watched, jnp.where((theta == 0).all(), cold, theta), memory, any_lane)
+
+        found, memories = run_block(lane, (index,), (0,), memories)
         return (jax.tree.map(lambda every, new: every.at[index].set(new), known, found), memories), None
 
+    zeros = jnp.zeros((count, *problem.theta_shape), problem.dtype)
     nothing = Solution(
-        theta=jnp.zeros((count, *problem.theta_shape), problem.dtype),
+        theta=zeros,
         value=jnp.zeros(count, problem.dtype),
         status=jnp.full(count, RUNNING, jnp.int32),
         n_iter=jnp.zeros(count, jnp.int32),
+        gradient=zeros if predicting else None,
     )
-    return jax.lax.scan(next_block, (nothing, fresh_memories(problem, method, size)), order)[0][0]
+    found = jax.lax.scan(next_block, (nothing, fresh_memories(problem, method, size)), order)[0][0]
+    return found._replace(gradient=None)
+
+
+def _preferred_lanes(problem: Problem, count: int) -> int:
+    if _LANES:
+        return _LANES
+    design = problem.design
+    if set_size(problem, Method(newton(), 0, 0)):
+        return 8 if problem.penalty.convex else 1
+    if not problem.smooth or problem.n_scores > 1 or design.entries < 2**18 or design.features < 25:
+        return 1
+    return _STRETCHES if count <= 200 else 2 * _STRETCHES
 
 
 def _in_order(count: int, blocks: int, size: int) -> np.ndarray:
@@ -89,8 +118,11 @@ def _spread(count: int, blocks: int, size: int) -> np.ndarray:
     return np.rint(slots * (count - 1) / max(blocks * size - 1, 1)).astype(int)
 
 
-def _interpolate(problem: Problem, nodes: Array, thetas: Array, position: Array, most: int) -> Array:
-    """The polynomial through the nearest solved points; fewer if they would amplify errors; 0 if there is none."""
+def _interpolation(nodes: Array, position: Array, most: int) -> tuple[Array, Operator]:
+    """The nearest solved point, and the polynomial through it and its neighbours: fewer if they would amplify errors.
+
+    The polynomial takes a value for every C. It is 0 while nothing is solved.
+    """
     count = min(most, len(nodes))
     distance = abs(nodes - position)
     closeness, nearest = jax.lax.top_k(
@@ -101,10 +133,15 @@ def _interpolate(problem: Problem, nodes: Array, thetas: Array, position: Array,
     factors = jnp.where(usable & ~np.eye(count, dtype=bool), (position - x) / (x[:, None] - x), 1)
     within = np.tri(count, dtype=bool)
     weights = jnp.where(usable & within, jnp.where(within[:, None], factors, 1).prod(2), 0)
-    weights = weights[jnp.where(abs(weights).sum(1) < 50, np.arange(count), 0).max()]
-    guess = jnp.where(usable[:, None, None], weights[:, None, None] * thetas[nearest], 0).sum(0)
-    if problem.penalty.kinks is None:
-        return guess
-    # A weight is taken to keep the sign, or the zero, that it has at the nearest point.
+    weights = weights[jnp.where(abs(weights).sum(1) < _AMP, np.arange(count), 0).max()]
+
+    def through(values: Array) -> Array:
+        return jnp.where(usable[:, None, None], weights[:, None, None] * values[nearest], 0).sum(0)
+
+    return nearest[0], through
+
+
+def _keeping_signs(problem: Problem, guess: Array, nearest: Array) -> Array:
+    """A weight is taken to keep the sign, or the zero, that it has at the nearest point."""
     kinked = ~problem.at(jnp.ones((), problem.dtype)).nonsmooth.untouched(guess)
-    return jnp.where(kinked & ~(guess * thetas[nearest[0]] > 0), 0, guess)
+    return jnp.where(kinked & ~(guess * nearest > 0), 0, guess)

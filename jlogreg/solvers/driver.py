@@ -9,8 +9,10 @@ from jax import Array
 from jlogreg.problem.host import ask
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.base import Solver, Turn
+from jlogreg.solvers.expansion import Goal
 from jlogreg.solvers.flags import AnyLane, alone, select
 from jlogreg.solvers.newton_step import Step, newton_step
+from jlogreg.solvers.plan import predicts
 from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
 from jlogreg.solvers.second_look import curves_down, on_plateau
 from jlogreg.solvers.status import RUNNING, Status
@@ -27,6 +29,7 @@ class Method(NamedTuple):
     tol: Any
     max_iter: Any
     watch: Watch | None = None
+    haste: Any = None  # On a path: for how many turns a start is taken to be close to its optimum.
 
     def after(self, fits: Array) -> "Method":
         return self if self.watch is None else self._replace(watch=self.watch._replace(done=fits))
@@ -37,6 +40,7 @@ class Solution(NamedTuple):
     value: Array
     status: Array
     n_iter: Array
+    gradient: Any = None  # The loss's, on a path that predicts its starts from it.
 
 
 class _State(NamedTuple):
@@ -47,6 +51,7 @@ class _State(NamedTuple):
     status: Array
     n_iter: Array
     hit_nan: Array
+    gradient: Any
     clock: Array  # The steps of the lanes that are still running. Unlike `n_iter`, all lanes share it.
 
 
@@ -71,6 +76,10 @@ def run(
                 theta=jnp.where(finish, step.end, point.theta),
                 value=jnp.where(finish, point.value - step.decrement / 2, point.value),
             )
+        if old.gradient is not None:
+            gradient = step.gradient + state.preconditioner.times(point.theta - old.point.theta)
+            gradient -= jax.grad(problem.penalty_value)(point.theta)
+            state = state._replace(gradient=jnp.where(running, gradient, old.gradient))
         return state._replace(
             point=point,
             memory=move.memory,
@@ -118,9 +127,8 @@ def _examine(
     problem: Problem, method: Method, state: _State, active: Array, any_lane: AnyLane
 ) -> tuple[Step, Array, _State]:
     """The Newton step at the state's point, and its status. A lane that has ended keeps the status that it has."""
-    step, preconditioner = newton_step(
-        problem, state.point, state.preconditioner, method.tol, method.solver.exact_steps, active, any_lane
-    )
+    goal = Goal(method.tol, method.solver.exact_steps, None if method.haste is None else state.clock < method.haste)
+    step, preconditioner = newton_step(problem, state.point, state.preconditioner, goal, active, any_lane)
     status, evidence = verdict(problem, state.point, step, state.evidence, method.tol, any_lane)
     status = jnp.where(state.status == RUNNING, status, state.status)
     return step, status, state._replace(preconditioner=preconditioner, evidence=evidence)
@@ -148,6 +156,7 @@ def _begin(problem: Problem, method: Method, start: Array | None, preconditioner
         status=jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32),
         n_iter=zero,
         hit_nan=jnp.array(False),
+        gradient=jnp.zeros_like(start) if method.haste is not None and predicts(problem) else None,
         clock=zero,
     )
 
@@ -166,4 +175,4 @@ def _conclude(problem: Problem, first: _State, last: _State, any_lane: AnyLane) 
         status = jnp.where(saddle, Status.SADDLE, status)
     invalid = status == Status.INVALID_INPUT
     theta, value = (jnp.where(invalid, jnp.nan, part) for part in (point.theta, point.value))
-    return Solution(theta, value, status.astype(jnp.int32), last.n_iter)
+    return Solution(theta, value, status.astype(jnp.int32), last.n_iter, last.gradient)

@@ -14,7 +14,7 @@ from jax import Array
 from jlogreg.problem.nonsmooth import Norms, Proximal
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers import preconditioner as preconditioning
-from jlogreg.solvers.conjugate import Hessian, Progress, conjugate_gradients
+from jlogreg.solvers.conjugate import Hessian, Need, Progress, conjugate_gradients
 from jlogreg.solvers.driver import Solution
 from jlogreg.solvers.flags import alone
 from jlogreg.solvers.status import Status
@@ -85,8 +85,7 @@ _optimum.defjvp(_optimum_jvp, symbolic_zeros=True)
 def _fixed_point_condition(fixed: Problem, at: Array) -> Callable[[Problem, Array], Array]:
     """A user's term shows its face only through its proximal step, which leaves the optimum where it is."""
     point = fixed.evaluate(at, fixed.scores(at))
-    now = preconditioning.curvature_at(fixed, point, fixed.row_curvature(point.scores))
-    steps = 1 / preconditioning.exact(fixed, point, now).stiffness
+    steps = 1 / preconditioning.exact(fixed, point).stiffness
 
     def condition(problem: Problem, theta: Array) -> Array:
         allowed = problem.nonsmooth.allowed(steps)
@@ -120,7 +119,7 @@ def _solve_or_nan(
 def _inverse_hessian(problem: Problem, theta: Array, converged: Array) -> Callable[[Array], Array]:
     point = problem.evaluate(theta, problem.scores(theta))
     of_rows = problem.row_curvature(point.scores)
-    preconditioner = preconditioning.exact(problem, point, preconditioning.curvature_at(problem, point, of_rows))
+    preconditioner = preconditioning.exact(problem, point)
     if not problem.smooth:
         face = cast(Norms, problem.nonsmooth).face(theta)
         preconditioner = preconditioning.on_face(problem, preconditioner, theta, face, jnp.array(True))
@@ -135,11 +134,12 @@ def _inverse_hessian(problem: Problem, theta: Array, converged: Array) -> Callab
         noise = 32 * problem.eps * column * jnp.where(column > 0, abs(rhs) / column, 0).max()
         floor = jnp.where(preconditioner.sound, 0, preconditioner.shortfall_of(noise))
 
-        def enough(progress: Progress, first: Array) -> Array:
-            return progress.shortfall <= jnp.maximum(problem.eps**1.5 * first, floor)
+        def judge(progress: Progress) -> Need:
+            unmet = progress.shortfall > jnp.maximum(problem.eps**1.5 * progress.first, floor)
+            return Need(unmet | (progress.steps == 0))
 
         most = 100 + 4 * min(rhs.size, 1000)
-        found = conjugate_gradients(problem, hessian, rhs, enough, most, converged, alone)
+        found = conjugate_gradients(problem, hessian, rhs, judge, most, converged, alone)
         return jnp.where((found.steps < most) & ~found.curved_down, size * found.solution, jnp.nan)
 
     return inverse

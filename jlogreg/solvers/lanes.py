@@ -5,6 +5,7 @@ preconditioners. The size of a block also bounds the memory.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -39,20 +40,28 @@ def fresh_memories(problem: Problem, method: Method, size: int) -> Any:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), _fresh_memory(problem, method))
 
 
-def run_block(arguments: Any, axes: Any, memories: Any) -> tuple[Solution, Any]:
-    """Run `(problem, method, start)` for the lanes of one block; `axes` is as for `vmap`.
+def run_block(lane: Callable[..., Any], arguments: Any, axes: Any, memories: Any) -> tuple[Solution, Any]:
+    """Map `lane(*arguments, memory, any_lane)`, such as `run_lane`, over one block; `axes` is as for `vmap`.
 
     What a lane learns about its design, such as a preconditioner, is its memory for the next block.
     """
-    return jax.vmap(partial(_run_lane, any_lane=_any_lane), (axes, 0), axis_name=_AXIS)(arguments, memories)
+    if len(jax.tree.leaves(memories)[0]) > 1:
+        return jax.vmap(lambda *own: lane(*own, _any_lane), (*axes, 0), axis_name=_AXIS)(*arguments, memories)
+    # A single lane compiles faster without `vmap`, and runs faster too.
+    own = jax.tree.map(
+        lambda axis, part: part if axis is None else jax.tree.map(lambda leaf: leaf[0], part),
+        (*axes, 0),
+        (*arguments, memories),
+        is_leaf=lambda axis: axis is None,
+    )
+    return jax.tree.map(lambda leaf: leaf[None], lane(*own, alone))
 
 
 def _fresh_memory(problem: Problem, method: Method) -> Any:
     return jnp.full(problem.design.features, jnp.nan, jnp.float32) if set_size(problem, method) else unbuilt(problem)
 
 
-def _run_lane(arguments: tuple[Problem, Method, Any], memory: Any, any_lane: AnyLane) -> tuple[Solution, Any]:
-    problem, method, start = arguments
+def run_lane(problem: Problem, method: Method, start: Any, memory: Any, any_lane: AnyLane) -> tuple[Solution, Any]:
     if set_size(problem, method):
         return run_on_sets(problem, method, start, memory, any_lane)
     found, preconditioner = run(problem, method, start, memory, any_lane)
@@ -68,7 +77,7 @@ def _any_lane(value: Array) -> Array:
 @custom_vmap
 def solve(problem: Problem, method: Method, start: Array | None) -> Solution:
     """Solve one problem. Under `vmap`, the user's or ours, the mapped problems become lanes."""
-    return _run_lane((problem, method, start), _fresh_memory(problem, method), alone)[0]
+    return run_lane(problem, method, start, _fresh_memory(problem, method), alone)[0]
 
 
 @solve.def_vmap
@@ -97,7 +106,7 @@ def _solve_lanes(lanes: int, mapped: Any, *arguments: Any) -> Solution:
     def next_block(carried: tuple[Array, Any], index: Array) -> tuple[Any, Solution]:
         (centre, memories), (problems, methods, starts) = carried, take(index)
         found, latest = run_block(
-            (problems, methods.after(index[0]), centre if start is None else starts), axes, memories
+            run_lane, (problems, methods.after(index[0]), centre if start is None else starts), axes, memories
         )
         if refits:
             good = found.status == Status.CONVERGED

@@ -7,8 +7,11 @@ import numpy as np
 
 from jlogreg.problem.dense import Dense
 from jlogreg.problem.objective import Problem
+from jlogreg.solvers.flags import AnyLane, alone
 
 MOST_PROBES = 16
+_LF = 2.5
+_S = 36
 
 
 class Plan(NamedTuple):
@@ -19,9 +22,9 @@ class Plan(NamedTuple):
     cost: float  # Of the usual build, in Hessian products.
     exact_cost: float
 
-    def in_lanes(self) -> "Plan":
+    def shared_by(self, any_lane: AnyLane) -> "Plan":
         """Lanes share their products but not their builds, so a build costs them more by comparison."""
-        return self._replace(cost=2.5 * self.cost, exact_cost=2.5 * self.exact_cost)
+        return self if any_lane is alone else self._replace(cost=_LF * self.cost, exact_cost=_LF * self.exact_cost)
 
 
 def plan(problem: Problem) -> Plan:
@@ -38,17 +41,27 @@ def plan(problem: Problem) -> Plan:
     dearness = 2.5 if rows * width < 2**20 else 1.5
     factoring = size**2 / (20 * rows)
     exact_cost = dearness * (size / 16 + factoring)
-    if rows * size**2 * blocks < 2e5 or not isinstance(design, Dense):
+    if not design.stride:
         return Plan(blocks, size, 1, False, exact_cost / 2, exact_cost / 2)
-    stride = int(np.clip(rows // max((14 if problem.smooth else 30) * size, 500), 1, 15))
-    stride -= stride % 2 == 0  # Rows often alternate in blocks of even length.
-    return Plan(blocks, size, stride, True, dearness * (size / (32 * stride) + factoring) + 1, exact_cost)
+    rough_cost = dearness * (size / (32 * design.stride) + factoring) + 1
+    return Plan(blocks, size, design.stride, True, rough_cost, exact_cost)
 
 
 def with_sample(problem: Problem) -> Problem:
     """Set aside the rows that every rough build for this problem, in every lane, will use."""
-    layout = plan(problem)
-    return replace(problem, design=problem.design.sampled(layout.stride, np.float32)) if layout.rough else problem
+    design, (blocks, size, *_) = problem.design, plan(problem)
+    if not isinstance(design, Dense) or size == 1 or design.shape[0] * size**2 * blocks < 2e5:
+        return problem
+    # A build serves many points of a path. Under L1 it also stands in for the Hessian there.
+    per_weight = (_S if problem.smooth else 100) if problem.on_path else 14 if problem.smooth else 30
+    stride = int(np.clip(design.shape[0] // max(per_weight * size, 500), 1, 15))
+    stride -= stride % 2 == 0  # Rows often alternate in blocks of even length.
+    return replace(problem, design=design.sampled(stride))
+
+
+def predicts(problem: Problem) -> bool:
+    """Whether a path finds its starts on the Gram matrix, which shows where weights will enter and leave."""
+    return not problem.smooth and problem.penalty.convex and plan(problem).blocks == 1
 
 
 def _affords_gram(problem: Problem) -> bool:
@@ -57,5 +70,6 @@ def _affords_gram(problem: Problem) -> bool:
         return False
     if not problem.design.in_blocks:  # It costs a product for each column.
         return width <= 64 or problem.design.entries * width <= 2e7
-    # Each new face has to be factored anew.
-    return problem.smooth or width**2 <= max(2**16, 30 * rows)
+    # A new face has to be factored anew, unless it is so near the last that the factor can be updated.
+    updates = problem.on_path and problem.convex and m == 1 and not problem.smooth and problem.nonsmooth.flat
+    return problem.smooth or width**2 <= max(2**20 if updates else 2**16, 30 * rows)

@@ -12,20 +12,13 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
-from jlogreg.problem.dense import Dense
+from jlogreg._terms import full_precision
 from jlogreg.problem.nonsmooth import Face, Norms
-from jlogreg.problem.objective import Operator, Point, Problem
-from jlogreg.problem.ordinal import Thresholds
+from jlogreg.problem.objective import Point, Problem
+from jlogreg.solvers import roots
+from jlogreg.solvers.curvature import Curvature, curvature_at, loss_blocks, penalty_blocks, rows_are_lazy
 from jlogreg.solvers.flags import AnyLane, select, where_due
-from jlogreg.solvers.plan import MOST_PROBES, Plan, plan
-
-
-class Curvature(NamedTuple):
-    """Diagonals of the Hessian's two parts at one point."""
-
-    rows: Array  # (m, n)
-    penalty: Array  # (m, p + 1)
-    mass: Array  # The total size of `rows`, estimated from the sample.
+from jlogreg.solvers.plan import Plan, plan
 
 
 class Preconditioner(NamedTuple):
@@ -42,9 +35,14 @@ class Preconditioner(NamedTuple):
     def apply(self, problem: Problem, vector: Array) -> Array:
         vector = vector if self.face is None else self.face.across(vector)
         blocked = problem.centred(vector).reshape(self.root.shape[:2])
-        half = (self.root * blocked[:, None, :]).sum(2)
-        result = problem.centred((self.root * half[:, :, None]).sum(1).reshape(vector.shape))
+        half = jnp.einsum("bij,bj->bi", self.root, blocked, precision=full_precision())
+        result = jnp.einsum("bij,bi->bj", self.root, half, precision=full_precision())
+        result = problem.centred(result.reshape(vector.shape))
         return result if self.face is None else self.face.along(result)
+
+    def times(self, vector: Array) -> Array:
+        """The product with a whole `gram`."""
+        return jnp.matmul(self.gram[0], vector.ravel(), precision=full_precision()).reshape(vector.shape)
 
     @property
     def stiffness(self) -> Array:
@@ -65,7 +63,7 @@ class Preconditioner(NamedTuple):
     def after(self, products: Array, exhausted: Array, fresh: Array) -> "Preconditioner":
         """Take note of how a solve went."""
         debt = jnp.where(exhausted, np.inf, self.debt + jnp.maximum(products - 1, 0))
-        return self._replace(debt=debt, exact=self.exact | (fresh & exhausted))
+        return self._replace(debt=debt, exact=self.exact | (fresh & (exhausted | ~self.sound)))
 
     def shortfall_of(self, noise: Array) -> Array:
         """The expected `e . apply(e)` for independent errors `e` of the given sizes."""
@@ -79,7 +77,7 @@ def unbuilt(problem: Problem) -> Preconditioner:
     def zeros(*shape: int) -> Array:
         return jnp.zeros(shape, problem.dtype)
 
-    sampled = Curvature(problem.design.thin(zeros(*problem.score_shape), layout.stride), zeros(*shape), zeros())
+    sampled = Curvature(problem.design.thin(zeros(*problem.score_shape)), zeros(*shape), zeros())
     root = zeros(layout.blocks, layout.size, layout.size)
     nothing = Preconditioner(
         root, zeros(*shape), sampled, zeros(), jnp.array(False), zeros() + np.inf, jnp.array(False)
@@ -88,29 +86,6 @@ def unbuilt(problem: Problem) -> Preconditioner:
         return nothing
     face = jax.eval_shape(lambda: problem.nonsmooth.face(*[zeros(*shape)] * 3))
     return nothing._replace(gram=root, face=jax.tree.map(jnp.zeros_like, face))
-
-
-def curvature_at(problem: Problem, point: Point, of_rows: Operator) -> Curvature:
-    (m, width), stride = problem.theta_shape, plan(problem).stride
-    by_class = _diagonal(of_rows, np.arange(problem.n_scores)[:, None], point.scores)
-    pattern = np.zeros((1, 1), int) if problem.penalty.separable else np.arange(m * width).reshape(m, width)
-    of_penalty = _diagonal(problem.penalty_curvature(point.theta), pattern, point.theta)
-    return Curvature(by_class, of_penalty, stride * abs(problem.design.thin(by_class, stride)).sum())
-
-
-def _diagonal(operator: Operator, pattern: np.ndarray, like: Array) -> Array:
-    """An operator's diagonal, exact if entries that share a probe do not interact."""
-    count = min(pattern.size, MOST_PROBES)
-    if count == 1:
-        return operator(jnp.ones_like(like))
-    probes = (pattern % count == np.arange(count)[:, None, None]).astype(like.dtype)
-
-    def part(probe: Array) -> Array:
-        return probe * operator(jnp.broadcast_to(probe, like.shape))
-
-    if like.size < 2**12:
-        return jax.vmap(part)(probes).sum(0)
-    return jax.lax.scan(lambda total, probe: (total + part(probe), None), jnp.zeros_like(like), probes)[0]
 
 
 def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fresh: Array) -> Array:
@@ -131,7 +106,7 @@ def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fres
         share = jnp.where(preconditioner.face.free, jnp.where(held, jnp.fmax(share, 1e-4), share), 1)
     share = share[:, : problem.design.features].min(initial=1)
     floor = jnp.where(share > 0, share, 0)
-    sampled = problem.design.thin(now.rows, layout.stride)
+    sampled = problem.design.thin(now.rows)
     # The preconditioner leaves negative curvature out, so it overstates a non-convex Hessian.
     net = 1 if problem.convex else layout.stride * sampled.sum() / (now.mass + 1e-30)
     discount = jnp.clip(net, 0, 1) ** 4
@@ -148,15 +123,16 @@ def refreshed(
     problem: Problem, point: Point, now: Curvature, old: Preconditioner, due: Array, any_lane: AnyLane
 ) -> Preconditioner:
     """Rebuild where it is due. Lanes can share the product behind a diagonal, but not a Gram matrix."""
+    arguments = problem, point, None if rows_are_lazy(problem) else now, old
     if old.root.shape[1] > 1:
-        return where_due(_build, (problem, point, now, old), old, due)
-    return jax.lax.cond(any_lane(due), lambda: select(due, _build(problem, point, now, old), old), lambda: old)
+        return where_due(_build, arguments, old, due)
+    return jax.lax.cond(any_lane(due), lambda: select(due, _build(*arguments), old), lambda: old)
 
 
 @sequential_vmap
-def exact(problem: Problem, point: Point, now: Curvature) -> Preconditioner:
+def exact(problem: Problem, point: Point) -> Preconditioner:
     """Build on every row, at full precision."""
-    return _build(problem, point, now, unbuilt(problem)._replace(exact=True))._replace(exact=jnp.array(True))
+    return _build(problem, point, None, unbuilt(problem)._replace(exact=True))._replace(exact=jnp.array(True))
 
 
 def on_face(problem: Problem, old: Preconditioner, theta: Array, face: Face, active: Array) -> Preconditioner:
@@ -168,7 +144,19 @@ def on_face(problem: Problem, old: Preconditioner, theta: Array, face: Face, act
         return {name: getattr(preconditioner, name) for name in ("root", "negligible", "sound", "face")}
 
     arguments, due = (problem, old, theta, face), active & ~face.resembles(old.face)
-    return old._replace(**where_due(lambda *lane: factor_of(_factored_on(*lane)), arguments, factor_of(old), due))
+    return old._replace(**where_due(lambda *lane: factor_of(_moved_to(*lane)), arguments, factor_of(old), due))
+
+
+def _moved_to(problem: Problem, old: Preconditioner, theta: Array, face: Face) -> Preconditioner:
+    """Update the factor where only a few weights have come or gone."""
+    if not (problem.convex and problem.nonsmooth.flat and len(old.root) == 1):
+        return _factored_on(problem, old, theta, face)
+    before, after, jitter = old.face.free.ravel(), face.free.ravel(), _jitter(problem, old)
+    few = old.sound & ~jnp.isnan(old.face.key[0, 0]) & ((before != after).sum() <= 4 + len(after) // 12)
+    root = roots.moved_to(old.root[0], old.gram[0], before, jnp.where(few, after, before), jitter)[None]
+    resolved = few & (jitter * after * roots.inverse_diagonal(root)[0] * old.stiffness.ravel() < 0.1).all()
+    updated = _with_root(problem, old._replace(face=face), root, resolved)
+    return jax.lax.cond(resolved, lambda: updated, lambda: _factored_on(problem, updated, theta, face))
 
 
 def _factored_on(problem: Problem, old: Preconditioner, theta: Array, face: Face) -> Preconditioner:
@@ -186,19 +174,20 @@ def _factored_on(problem: Problem, old: Preconditioner, theta: Array, face: Face
     return _factored(problem, old._replace(face=face), hessian)
 
 
-def _build(problem: Problem, point: Point, now: Curvature, old: Preconditioner) -> Preconditioner:
+def _build(problem: Problem, point: Point, now: Curvature | None, old: Preconditioner) -> Preconditioner:
     layout, (m, width) = plan(problem), problem.theta_shape
+    now = now or curvature_at(problem, point, problem.row_curvature(point.scores))
     now = Curvature(jnp.maximum(now.rows, 0), jnp.maximum(now.penalty, 0), now.mass)
-    hessian, mass = _of_loss(problem, point, now.rows, old.exact)
+    hessian, mass = loss_blocks(problem, point, now.rows, old.exact)
     of_loss = abs(jnp.diagonal(hessian, axis1=1, axis2=2)).reshape(m, width)
-    hessian += _penalty_blocks(problem, point.theta, now.penalty, layout)
+    hessian += penalty_blocks(problem, point.theta, now.penalty)
     if layout.blocks < m:
         # Curvature along the shift that softmax cannot see makes the matrix invertible; `apply` removes it again.
         shift = jnp.diag(problem.centred_columns() * of_loss.mean(0) / m)
         hessian += jnp.kron(jnp.ones((m, m), problem.dtype), shift)
     new = old._replace(
         diagonal=of_loss / jnp.where(mass > 0, mass, 1),
-        built_on=Curvature(problem.design.thin(now.rows, layout.stride), now.penalty, mass),
+        built_on=Curvature(problem.design.thin(now.rows), now.penalty, mass),
         debt=jnp.zeros_like(mass),
     )
     hessian = jnp.where(jnp.isfinite(hessian), hessian, 0)
@@ -209,86 +198,29 @@ def _build(problem: Problem, point: Point, now: Curvature, old: Preconditioner) 
     return new._replace(gram=gram, face=old.face._replace(key=jnp.full_like(old.face.key, np.nan)))
 
 
-def _of_loss(problem: Problem, point: Point, rows: Array, exact: Any) -> tuple[Array, Array]:
-    """The blocks of the loss's Hessian, and the total curvature of the rows behind them."""
-    layout, design, m = plan(problem), problem.design, problem.theta_shape[0]
-    if layout.size == 1:
-        return design.squares(rows).reshape(-1, 1, 1), rows.sum()
-    if isinstance(design, Thresholds):
-        return design.hessian(problem.row_curvature(point.scores))[None], rows.sum()
-    weights = rows
-    if layout.blocks < m:
-        of_rows, units = problem.row_curvature(point.scores), jnp.eye(m, dtype=problem.dtype)
-        weights = jax.vmap(lambda unit: of_rows(jnp.broadcast_to(unit[:, None], rows.shape)))(units)[np.triu_indices(m)]
-
-    def on_sample() -> tuple[Array, Array]:
-        assert isinstance(design, Dense)
-        sample = design.thin(weights, layout.stride)
-        unit = jnp.maximum(abs(sample).max(), np.finfo(problem.dtype).tiny ** 0.5)  # Keeps float32 in range.
-        grams = design.sample_gram(sample / unit) * (unit * layout.stride)
-        return grams, layout.stride * design.thin(rows, layout.stride).sum()
-
-    def on_all_rows() -> tuple[Array, Array]:
-        return design.gram(weights), rows.sum()
-
-    grams, mass = jax.lax.cond(exact, on_all_rows, on_sample) if layout.rough and exact is not True else on_all_rows()
-    if layout.blocks < m:
-        pair = np.zeros((m, m), int)
-        pair[np.triu_indices(m)] = np.arange(len(weights))
-        grams = grams[np.maximum(pair, pair.T)].transpose(0, 2, 1, 3)
-    return grams.reshape(layout.blocks, layout.size, layout.size), mass
-
-
 def _typical(problem: Problem, preconditioner: Preconditioner) -> Array:
     """A curvature to assume for a column that shows none."""
     return jnp.where(preconditioner.built_on.mass > 0, preconditioner.built_on.mass, problem.weights.sum())
 
 
-def _factored(problem: Problem, new: Preconditioner, hessian: Array) -> Preconditioner:
-    design, free = problem.design, True if new.face is None else new.face.free
+def _jitter(problem: Problem, preconditioner: Preconditioner) -> Array:
+    """The damping that outweighs the rounding of a build."""
     fine, coarse = (max(16 * float(np.finfo(dtype).eps), 1e-12) for dtype in (problem.dtype, np.float32))
-    jitter = jnp.where(plan(problem).rough & ~jnp.asarray(new.exact), coarse, fine).astype(problem.dtype)
-    root, resolved = _inverse_root(hessian, jitter, _typical(problem, new))
+    return jnp.where(plan(problem).rough & ~jnp.asarray(preconditioner.exact), coarse, fine).astype(problem.dtype)
+
+
+def _factored(problem: Problem, new: Preconditioner, hessian: Array) -> Preconditioner:
+    root, resolved = roots.inverse_root(hessian, _jitter(problem, new), _typical(problem, new))
+    return _with_root(problem, new, root, resolved)
+
+
+def _with_root(problem: Problem, new: Preconditioner, root: Array, resolved: Array) -> Preconditioner:
+    design, free = problem.design, True if new.face is None else new.face.free
     # If every row lost this much curvature, the Hessian would lose under 10% in its weakest direction.
-    leverage = design.shape[0] * (free * design.extent**2 * (root**2).sum(1).reshape(problem.theta_shape)).sum()
+    softness = roots.inverse_diagonal(root).reshape(problem.theta_shape)
+    leverage = design.shape[0] * (free * design.extent**2 * softness).sum()
     return new._replace(
         root=root,
         negligible=jnp.maximum(0.1 / (problem.n_scores * leverage + 1e-30), np.finfo(problem.dtype).tiny),
         sound=resolved & ~(free & (new.diagonal + new.built_on.penalty == 0) & ~design.empty).any(),
     )
-
-
-def _penalty_blocks(problem: Problem, theta: Array, diagonal: Array, layout: Plan) -> Array:
-    if problem.penalty.separable or layout.size == 1:
-        return diagonal.reshape(layout.blocks, layout.size, 1) * jnp.eye(layout.size, dtype=problem.dtype)
-    of_penalty = problem.penalty_curvature(theta)
-
-    def block(index: Array) -> Array:
-        def column(unit: Array) -> Array:
-            change = jnp.zeros((layout.blocks, layout.size), problem.dtype).at[index].set(unit)
-            return of_penalty(change.reshape(theta.shape)).reshape(change.shape)[index]
-
-        return jax.vmap(column)(jnp.eye(layout.size, dtype=problem.dtype))
-
-    return jax.lax.map(block, jnp.arange(layout.blocks))
-
-
-def _inverse_root(hessian: Array, jitter: Array, typical: Array) -> tuple[Array, Array]:
-    """Factor the inverse, damped just enough to exist. Also says whether the damping was immaterial."""
-    diagonal = abs(jnp.diagonal(hessian, axis1=1, axis2=2))
-    scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, typical))
-    if hessian.shape[-1] == 1:
-        return scale[:, :, None], jnp.array(True)
-    eye = jnp.eye(hessian.shape[-1], dtype=hessian.dtype)
-    scaled = jnp.where(eye == 1, 1, hessian * scale[:, :, None] * scale[:, None, :])
-
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        damping = state[0] * 30
-        return damping, jax.lax.linalg.cholesky(scaled + damping * eye, symmetrize_input=False)
-
-    def failed(state: tuple[Array, Array]) -> Array:
-        return jnp.isnan(state[1][:, -1, -1]).any() & (state[0] < 1e12)
-
-    damping, lower = jax.lax.while_loop(failed, attempt, (jitter / 30, jnp.full_like(scaled, np.nan)))
-    root = jax.lax.linalg.triangular_solve(lower, jnp.broadcast_to(eye, lower.shape), left_side=True, lower=True)
-    return root * scale[:, None, :], damping * (root**2).sum(1).max() < 0.1

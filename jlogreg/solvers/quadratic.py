@@ -1,13 +1,14 @@
 """The two moves that lower a quadratic model plus the nonsmooth term: proximal steps, and a step along a face."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jlogreg.problem.nonsmooth import Face, Nonsmooth, Operator, Ray
+from jlogreg.problem.objective import Problem
 from jlogreg.solvers.flags import AnyLane, select
 
 _MOST_TRIALS = 12
@@ -32,6 +33,17 @@ class Quadratic(NamedTuple):
     nonsmooth: Nonsmooth
     steps: Array  # About the inverse of the Hessian's diagonal.
     rounding: Array  # Of the nonsmooth term's value.
+
+    @staticmethod
+    def at(problem: Problem, theta: Array, gradient: Array, diagonal: Array, **hessian: Any) -> "Quadratic":
+        nonsmooth = problem.nonsmooth
+        rounding = 4 * problem.eps * (abs(nonsmooth.value(theta)) + abs(gradient * theta).sum())
+        steps = nonsmooth.allowed(1 / diagonal)
+        return Quadratic(**hessian, gradient=gradient, nonsmooth=nonsmooth, steps=steps, rounding=rounding)
+
+    def origin(self, theta: Array, like_image: Array) -> Iterate:
+        zero = jnp.zeros((), theta.dtype)
+        return Iterate(theta, jnp.zeros_like(theta), jnp.zeros_like(like_image), self.gradient, zero, zero)
 
     def moved(self, old: Iterate, theta: Array, normal: Array, image: Array, energy: Array) -> tuple[Iterate, Array]:
         """The iterate at `theta`, but for its gradient, and whether it is an improvement. `energy` is the move's."""

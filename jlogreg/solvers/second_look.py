@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
-from jlogreg.solvers import preconditioner as preconditioning
-from jlogreg.solvers.conjugate import Hessian, Progress, conjugate_gradients
+from jlogreg.solvers.conjugate import Hessian, Need, Progress, conjugate_gradients
+from jlogreg.solvers.curvature import curvature_at
 from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.preconditioner import Preconditioner
 
@@ -56,7 +56,7 @@ def curves_down(
     Conjugate gradients on an arbitrary right-hand side cannot finish without meeting such a direction.
     """
     of_rows = problem.row_curvature(point.scores)
-    now = preconditioning.curvature_at(problem, point, of_rows)
+    now = curvature_at(problem, point, of_rows)
     if problem.n_scores == 1 and problem.score_term is None and problem.penalty.convex:
         active &= now.rows.min() < -1e3 * problem.eps * now.rows.mean()
     # A trace of extra curvature lets directions that are merely flat, such as duplicate columns, pass.
@@ -70,10 +70,10 @@ def curves_down(
         any_lane(active), lambda: _with_covariance_of(preconditioner, arbitrary), lambda: jnp.zeros_like(point.theta)
     )
 
-    def enough(progress: Progress, first: Array) -> Array:
-        return progress.shortfall <= 1e-4 / arbitrary.size * first
+    def judge(progress: Progress) -> Need:
+        return Need(progress.shortfall > 1e-4 / arbitrary.size * progress.first)
 
-    return conjugate_gradients(problem, hessian, hessian.restrict(rhs), enough, 100, active, any_lane).curved_down
+    return conjugate_gradients(problem, hessian, hessian.restrict(rhs), judge, 100, active, any_lane).curved_down
 
 
 def _with_covariance_of(preconditioner: Preconditioner, white: np.ndarray) -> Array:

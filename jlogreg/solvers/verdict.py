@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
+from jlogreg.solvers.expansion import SCORE_TOLERANCE, WEIGHT_TOLERANCE
 from jlogreg.solvers.flags import AnyLane
-from jlogreg.solvers.newton_step import SCORE_TOLERANCE, WEIGHT_TOLERANCE, Step
+from jlogreg.solvers.newton_step import Step
 from jlogreg.solvers.status import RUNNING, Status
 
 
@@ -50,7 +51,8 @@ def verdict(
         counted = (problem.weights > 0) | (problem.score_term is not None)
         return jnp.where(counted, abs(step.scores) / jnp.maximum(1, 1e-4 * abs(point.scores)), 0).max()
 
-    moved = jax.lax.cond(any_lane(near | escaping), movement, lambda: jnp.ones_like(peak))
+    stirs = (step.theta != 0).any()
+    moved = jax.lax.cond(any_lane((near | escaping) & stirs), movement, lambda: stirs.astype(peak.dtype))
     scores_settled = moved <= SCORE_TOLERANCE * jnp.minimum(slack, 3)
     escapes = jnp.where(escaping & ~scores_settled & (free > evidence.stride / 2), evidence.escapes + 1, 0)
     escaped = escapes >= 3

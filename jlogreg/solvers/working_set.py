@@ -1,5 +1,6 @@
 """Wide sparse models: solve on the likeliest columns, check all the others, and repeat until none wants in."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -20,6 +21,7 @@ from jlogreg.solvers.status import Status
 
 _MOST_ROUNDS = 15
 _IN_USE = 1e30
+_SH = 0.75
 
 
 class _Round(NamedTuple):
@@ -34,12 +36,10 @@ def set_size(problem: Problem, method: Method) -> int:
     penalty, design = problem.penalty, problem.design
     if penalty.kinks is None or not (penalty.builtin and penalty.separable and method.solver.second_order):
         return 0
-    # L1 needs no more weights than there are rows. A ridge or a group brings correlated ones along.
-    size = (
-        -(-design.shape[0] * (5 if not jax.tree.leaves(penalty.smooth) and penalty.kinks.groups is None else 10) // 64)
-        * 16
-        - 1
-    )
+    # L1 seldom keeps more weights than half the rows. A ridge, a group or another class brings more along.
+    lasso = not jax.tree.leaves(penalty.smooth) and penalty.kinks.groups is None
+    share = 2.5 if not lasso else 1.25 if problem.softmax else _SH
+    size = 16 * math.ceil(share * design.shape[0] / 16) - 1
     return size if isinstance(design, Dense) and design.shards == 1 and design.features > 3 * size else 0
 
 
@@ -68,7 +68,7 @@ def run_on_sets(
         urgency, leaves = _screen(problem, theta, small.scores(found.theta))
         # A ridge with a mean also charges for the weights that are held at 0.
         value = found.value + problem.penalty_value(theta) - small.penalty_value(found.theta)
-        found = found._replace(theta=theta, value=value, n_iter=old.solution.n_iter + found.n_iter)
+        found = Solution(theta, value, found.status, old.solution.n_iter + found.n_iter)
         wanting = (found.status == Status.CONVERGED) & leaves.at[columns].set(False).any()
         solution, urgency = select(old.wanting, (found, urgency), (old.solution, old.urgency))
         return _Round(solution, urgency, old.wanting & wanting, old.rounds + 1)
@@ -84,7 +84,8 @@ def run_on_sets(
     def on_all_columns() -> Solution:
         rest = replace(problem, valid=problem.valid & last.wanting)
         found = run(rest, method, last.solution.theta, unbuilt(problem), any_lane)[0]
-        return select(last.wanting, found._replace(n_iter=found.n_iter + last.solution.n_iter), last.solution)
+        found = found._replace(n_iter=found.n_iter + last.solution.n_iter, gradient=None)
+        return select(last.wanting, found, last.solution)
 
     return jax.lax.cond(any_lane(last.wanting), on_all_columns, lambda: last.solution), last.urgency
 
@@ -119,6 +120,5 @@ def _restricted(problem: Problem, columns: Array) -> Problem:
         firsts = jnp.full(design.features, len(features), np.int32).at[old].min(positions)
         penalty = replace(penalty, kinks=replace(penalty.kinks, groups=firsts[old]))
     small = Dense(design.centre[features], design.scale[features], design.extent[columns], design.columns(columns))
-    return with_sample(
-        replace(problem, design=small, penalty=penalty, bounds=chosen(problem.bounds), units=problem.units[features])
-    )
+    restricted = replace(problem, design=small, penalty=penalty, bounds=chosen(problem.bounds))
+    return with_sample(replace(restricted, units=problem.units[features], on_path=False))

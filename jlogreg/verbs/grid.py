@@ -12,7 +12,7 @@ from jlogreg.boundary.keywords import Model, check_count, read_keywords, takes_m
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import Call, call_in
 from jlogreg.problem.objective import Parameters, Problem
-from jlogreg.solvers.preconditioner import curvature_at
+from jlogreg.solvers.curvature import curvature_at
 from jlogreg.verbs import programs
 
 _MOST_ROUNDS = 20

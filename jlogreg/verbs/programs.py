@@ -35,13 +35,15 @@ def fit(problem: Problem, method: Method, C: Array, init: Start, ovr: bool) -> E
 
 @partial(jax.jit, static_argnames=("ovr", "warm_start"))
 def path(problem: Problem, method: Method, Cs: Array, ovr: bool, warm_start: bool) -> Estimate:
+    continued = warm_start and method.solver.second_order
+
     def along(lane: Problem, start: Array | None) -> Estimate:
-        if not (warm_start and method.solver.second_order):
+        if not continued:
             return jax.vmap(lambda C: _fit(lane.at(C), method, start))(Cs)
         found = solve_path(*jax.lax.stop_gradient((lane, method, lane.at(Cs).strength, start)))
         return jax.vmap(lambda C, solution: _estimate(lane.at(C), solution))(Cs, found)
 
-    return _each_class(along, problem, method, None, ovr)
+    return _each_class(along, replace(problem, on_path=continued), method, None, ovr)
 
 
 @partial(jax.jit, static_argnames=("ovr", "steps"))
@@ -64,7 +66,7 @@ def one_lane(problem: Problem, ovr: bool, second_order: bool) -> Problem:
 
 
 def _each_class(
-    solve: Callable[[Problem, Array | None], Estimate], problem: Problem, method: Method, init: Start, ovr: bool
+    solve: Callable[..., Estimate], problem: Problem, method: Method, init: Start, ovr: bool
 ) -> Estimate:
     def from_init(lane: Problem, init: Start) -> Estimate:
         lane = _prepared(lane, method.solver.second_order)

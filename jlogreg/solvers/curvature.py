@@ -1,0 +1,98 @@
+"""The parts of the Hessian that are formed: its diagonals at every point, and its blocks for a preconditioner."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlogreg.problem.dense import Dense
+from jlogreg.problem.objective import Operator, Point, Problem
+from jlogreg.problem.ordinal import Thresholds
+from jlogreg.solvers.plan import MOST_PROBES, plan
+
+
+class Curvature(NamedTuple):
+    """Diagonals of the Hessian's two parts at one point."""
+
+    rows: Array  # (m, n)
+    penalty: Array  # (m, p + 1)
+    mass: Array  # An estimate of the total size of `rows`.
+
+
+def curvature_at(problem: Problem, point: Point, of_rows: Operator) -> Curvature:
+    (m, width), layout = problem.theta_shape, plan(problem)
+    rows = _diagonal(of_rows, np.arange(problem.n_scores)[:, None], point.scores)
+    pattern = np.zeros((1, 1), int) if problem.penalty.separable else np.arange(m * width).reshape(m, width)
+    of_penalty = _diagonal(problem.penalty_curvature(point.theta), pattern, point.theta)
+    sizes = rows
+    if rows_are_lazy(problem):
+        sizes = of_rows(jnp.broadcast_to((-1) ** np.arange(m, dtype=problem.dtype)[:, None], rows.shape))
+    return Curvature(rows, of_penalty, layout.stride * abs(problem.design.thin(sizes)).sum())
+
+
+def rows_are_lazy(problem: Problem) -> bool:
+    """Whether only a build needs the rows' diagonal, which takes a product for each class."""
+    return problem.softmax and problem.convex and plan(problem).blocks > 1
+
+
+def _diagonal(operator: Operator, pattern: np.ndarray, like: Array) -> Array:
+    """An operator's diagonal, exact if entries that share a probe do not interact."""
+    count = min(pattern.size, MOST_PROBES)
+    if count == 1:
+        return operator(jnp.ones_like(like))
+    probes = (pattern % count == np.arange(count)[:, None, None]).astype(like.dtype)
+
+    def part(probe: Array) -> Array:
+        return probe * operator(jnp.broadcast_to(probe, like.shape))
+
+    if like.size < 2**12:
+        return jax.vmap(part)(probes).sum(0)
+    return jax.lax.scan(lambda total, probe: (total + part(probe), None), jnp.zeros_like(like), probes)[0]
+
+
+def loss_blocks(problem: Problem, point: Point, rows: Array, exact: Any) -> tuple[Array, Array]:
+    """The blocks of the loss's Hessian, and the total curvature of the rows behind them."""
+    layout, design, m = plan(problem), problem.design, problem.theta_shape[0]
+    if layout.size == 1:
+        return design.squares(rows).reshape(-1, 1, 1), rows.sum()
+    if isinstance(design, Thresholds):
+        return design.hessian(problem.row_curvature(point.scores))[None], rows.sum()
+    weights = rows
+    if layout.blocks < m:
+        of_rows, units = problem.row_curvature(point.scores), jnp.eye(m, dtype=problem.dtype)
+        weights = jax.vmap(lambda unit: of_rows(jnp.broadcast_to(unit[:, None], rows.shape)))(units)[np.triu_indices(m)]
+
+    def on_sample() -> tuple[Array, Array]:
+        assert isinstance(design, Dense)
+        sample = design.thin(weights)
+        unit = jnp.maximum(abs(sample).max(), np.finfo(problem.dtype).tiny ** 0.5)  # Keeps float32 in range.
+        grams = design.sample_gram(sample / unit) * (unit * layout.stride)
+        return grams, layout.stride * design.thin(rows).sum()
+
+    def on_all_rows() -> tuple[Array, Array]:
+        return design.gram(weights), rows.sum()
+
+    grams, mass = jax.lax.cond(exact, on_all_rows, on_sample) if layout.rough and exact is not True else on_all_rows()
+    if layout.blocks < m:
+        pair = np.zeros((m, m), int)
+        pair[np.triu_indices(m)] = np.arange(len(weights))
+        grams = grams[np.maximum(pair, pair.T)].transpose(0, 2, 1, 3)
+    return grams.reshape(layout.blocks, layout.size, layout.size), mass
+
+
+def penalty_blocks(problem: Problem, theta: Array, diagonal: Array) -> Array:
+    layout = plan(problem)
+    if problem.penalty.separable or layout.size == 1:
+        return diagonal.reshape(layout.blocks, layout.size, 1) * jnp.eye(layout.size, dtype=problem.dtype)
+    of_penalty = problem.penalty_curvature(theta)
+
+    def block(index: Array) -> Array:
+        def column(unit: Array) -> Array:
+            change = jnp.zeros((layout.blocks, layout.size), problem.dtype).at[index].set(unit)
+            return of_penalty(change.reshape(theta.shape)).reshape(change.shape)[index]
+
+        return jax.vmap(column)(jnp.eye(layout.size, dtype=problem.dtype))
+
+    return jax.lax.map(block, jnp.arange(layout.blocks))
