@@ -38,10 +38,6 @@ class Face(NamedTuple):
 class Nonsmooth(Protocol):
     """`steps` holds a step length for each entry of `theta`; `normal` is a subgradient at `theta`."""
 
-    @property
-    def flat(self) -> bool:
-        """Whether the term is linear along each face."""
-
     def value(self, theta: Array) -> Array: ...
 
     def rise(self, theta: Array, moved: Array) -> Array:
@@ -213,10 +209,6 @@ class Proximal(NamedTuple):
     prox_of_coef: Callable[[Array, Array], Array]
     units: Array  # What the features' entries of `theta` are multiplied by before the user sees them.
     strength: Array
-
-    @property
-    def flat(self) -> bool:
-        return False
 
     def value(self, theta: Array) -> Array:
         return self.strength * self.of_coef(theta[:, : len(self.units)] * self.units)

@@ -120,6 +120,12 @@ class Problem:
         return self.penalty.kinks is None and self.bounds is None
 
     @property
+    def polyhedral(self) -> bool:
+        """Whether the nonsmooth term is linear along each face, as L1 and bounds are."""
+        kinks = self.penalty.kinks
+        return kinks is None or (kinks.groups is None and kinks.custom is None)
+
+    @property
     def nonsmooth(self) -> Norms | Proximal:
         """The penalty's kinks and the bounds, as a function of `theta`."""
         kinks = self.penalty.kinks or Kinks()

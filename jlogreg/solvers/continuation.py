@@ -1,10 +1,10 @@
-"""A whole path of Cs. The solution is smooth in log C, so most points need only be verified.
+"""A whole path of Cs. Each starts from a polynomial in log C through solved points, so many need only a verdict.
 
-The sorted Cs are cut into stretches, one for each lane of a block. The first block solves one point of
-every stretch from a cold start. Each later block starts from a polynomial through the points solved so far,
-with the preconditioner that its lane used last.
+Most paths go up from the smallest C, one at a time, with one preconditioner. Under L1 the path has corners, which
+the polynomial misses; so the loss's gradient is interpolated too, and the start minimises the Gram matrix's model.
 
-Under L1 the path has corners and cold starts are dear, so blocks go up from the smallest C instead.
+Where products with X are the main cost, a block of lanes shares them. A smooth path is then cut into stretches, one
+for each lane: the first block solves a point of each from a cold start, and later blocks fill the gaps.
 """
 
 from dataclasses import replace
@@ -22,17 +22,13 @@ from jlogreg.solvers.driver import Method, Solution
 from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.gram_model import Near, minimise
 from jlogreg.solvers.lanes import block_shape, fresh_memories, run_block, run_lane, solve
-from jlogreg.solvers.plan import predicts
-from jlogreg.solvers.second_order import newton
-from jlogreg.solvers.status import RUNNING, Status
+from jlogreg.solvers.plan import plan, predicts
+from jlogreg.solvers.status import Status
 from jlogreg.solvers.working_set import set_size
 
-_NODES = 8
-_STRETCHES = 8
-_HASTE = 3
-_LANES = 0
-_PN = 3
-_AMP = 50
+_LANES = 8
+_HASTY_TURNS = 3
+_AMPLIFICATION = 20  # Of the solved points' errors, by the polynomial.
 
 
 @sequential_vmap
@@ -50,17 +46,17 @@ def solve_path(problem: Problem, method: Method, strengths: Array, start: Array 
 
 
 def _continue(problem: Problem, method: Method, strengths: Array, start: Array | None) -> Solution:
-    count, kinked, method = len(strengths), problem.penalty.kinks is not None, method._replace(haste=_HASTE)
-    blocks, size = block_shape(problem, count, _preferred_lanes(problem, count))
+    count, kinked, method = len(strengths), problem.penalty.kinks is not None, method._replace(haste=_HASTY_TURNS)
+    blocks, size = block_shape(problem, count, _preferred_lanes(problem, method, count))
     order = jnp.argsort(-strengths)[(_in_order if kinked or size == 1 else _spread)(count, blocks, size)]
     cold, positions = problem.origin() if start is None else start, jnp.log(strengths)
     predicting = predicts(problem) and not set_size(problem, method)
-    most_nodes = _NODES if problem.smooth else _PN if predicting else 2 if problem.penalty.convex else 1
+    most_nodes = 8 if problem.smooth else 3 if predicting else 2 if problem.penalty.convex else 1
 
-    def next_block(carried: tuple[Solution, Any], index: Array) -> tuple[Any, None]:
+    def next_block(block: Array, carried: tuple[Solution, Any]) -> tuple[Solution, Any]:
         known, memories = carried
         nodes = jnp.where(known.status == Status.CONVERGED, positions, jnp.nan)
-        watched = method.after((known.status != RUNNING).sum())
+        watched = method.after(block * size)
 
         def lane(index: Array, memory: Any, any_lane: AnyLane) -> tuple[Solution, Any]:
             own = replace(problem, strength=strengths[index])
@@ -76,30 +72,42 @@ def _continue(problem: Problem, method: Method, strengths: Array, start: Array |
                 theta = lowest.theta
             return run_lane(own, watched, jnp.where((theta == 0).all(), cold, theta), memory, any_lane)
 
-        found, memories = run_block(lane, (index,), (0,), memories)
-        return (jax.tree.map(lambda every, new: every.at[index].set(new), known, found), memories), None
+        found, memories = run_block(lane, (order[block],), (0,), memories)
+        return jax.tree.map(lambda every, new: every.at[order[block]].set(new), known, found), memories
 
-    zeros = jnp.zeros((count, *problem.theta_shape), problem.dtype)
+    unsolved = jnp.full((count, *problem.theta_shape), np.nan, problem.dtype)
     nothing = Solution(
-        theta=zeros,
-        value=jnp.zeros(count, problem.dtype),
-        status=jnp.full(count, RUNNING, jnp.int32),
+        theta=unsolved,
+        value=unsolved[:, 0, 0],
+        status=jnp.full(count, Status.INVALID_INPUT, jnp.int32),
         n_iter=jnp.zeros(count, jnp.int32),
-        gradient=zeros if predicting else None,
+        gradient=unsolved if predicting else None,
     )
-    found = jax.lax.scan(next_block, (nothing, fresh_memories(problem, method, size)), order)[0][0]
+    # Invalid Cs are NaN and sort last, so the blocks that hold nothing else need not run.
+    needed = jnp.where(jnp.isnan(strengths[order]).all(1), 0, np.arange(blocks) + 1).max()
+    found = jax.lax.fori_loop(0, needed, next_block, (nothing, fresh_memories(problem, method, size)))[0]
     return found._replace(gradient=None)
 
 
-def _preferred_lanes(problem: Problem, count: int) -> int:
-    if _LANES:
-        return _LANES
-    design = problem.design
-    if set_size(problem, Method(newton(), 0, 0)):
-        return 8 if problem.penalty.convex else 1
-    if not problem.smooth or problem.n_scores > 1 or design.entries < 2**18 or design.features < 25:
+def is_divisible(problem: Problem, method: Method, count: int) -> bool:
+    """Whether stretches of the path could as well be solved apart: one C at a time, and with one optimum at each."""
+    one_by_one = not row_space.pays(problem, count) and _preferred_lanes(problem, method, count) == 1
+    return one_by_one and problem.convex and method.solver.second_order
+
+
+def _preferred_lanes(problem: Problem, method: Method, count: int) -> int:
+    (rows, width), design = problem.design.shape, problem.design
+    # Non-convex kinks leave many local minima. Following one up from the sparsest end gives the usual path.
+    if not design.in_blocks or not (problem.smooth or problem.penalty.convex):
         return 1
-    return _STRETCHES if count <= 200 else 2 * _STRETCHES
+    if set_size(problem, method):
+        return _LANES
+    # Many classes fill a product by themselves, and lanes share neither their builds nor their losses' cost.
+    if problem.n_scores > 1 or width < 25 or (rows < 25 * width and plan(problem).size > 1):
+        return 1
+    if not problem.smooth:
+        return 1 if design.entries < 2**23 else _LANES // 2
+    return 1 if design.entries < 2**18 else _LANES if count <= 200 else 2 * _LANES
 
 
 def _in_order(count: int, blocks: int, size: int) -> np.ndarray:
@@ -133,7 +141,7 @@ def _interpolation(nodes: Array, position: Array, most: int) -> tuple[Array, Ope
     factors = jnp.where(usable & ~np.eye(count, dtype=bool), (position - x) / (x[:, None] - x), 1)
     within = np.tri(count, dtype=bool)
     weights = jnp.where(usable & within, jnp.where(within[:, None], factors, 1).prod(2), 0)
-    weights = weights[jnp.where(abs(weights).sum(1) < _AMP, np.arange(count), 0).max()]
+    weights = weights[jnp.where(abs(weights).sum(1) < _AMPLIFICATION, np.arange(count), 0).max()]
 
     def through(values: Array) -> Array:
         return jnp.where(usable[:, None, None], weights[:, None, None] * values[nearest], 0).sum(0)

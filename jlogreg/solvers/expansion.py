@@ -13,7 +13,7 @@ from jlogreg.solvers import preconditioner as preconditioning
 from jlogreg.solvers.conjugate import Hessian, Need, Progress, conjugate_gradients
 from jlogreg.solvers.curvature import Curvature, curvature_at
 from jlogreg.solvers.flags import AnyLane, alone
-from jlogreg.solvers.plan import plan
+from jlogreg.solvers.plan import plan, plan_for
 from jlogreg.solvers.preconditioner import Preconditioner
 
 SCORE_TOLERANCE = 0.01
@@ -85,7 +85,7 @@ class Expansion(NamedTuple):
         `gained` is the gain on the way to `origin`, and `astray` is a reason to give up.
         """
         problem, allowed, trust = self.problem, self.allowed, self.trust(factor)
-        layout = plan(problem).shared_by(self.any_lane)
+        layout = plan_for(problem, self.any_lane)
         lone = self.any_lane is alone and self.goal.hasty is None
         noise_shortfall = jnp.where(self.fresh, factor.shortfall_of(self.noise), 0)
 
@@ -117,7 +117,7 @@ def expand(
     gradient = problem.centred(problem.design.pull_back(point.residuals) + penalty_gradient)
     of_rows = problem.row_curvature(point.scores)
     curvature = curvature_at(problem, point, of_rows)
-    due = active & (old.worn_out(plan(problem).shared_by(any_lane)) | goal.exact)
+    due = active & (old.worn_out(plan_for(problem, any_lane)) | goal.exact)
     preconditioner = preconditioning.refreshed(problem, point, curvature, old, due, any_lane)
 
     # The objective's own size means nothing once a constant is added to the loss; that of its slopes does.

@@ -10,8 +10,6 @@ from jlogreg.problem.objective import Problem
 from jlogreg.solvers.flags import AnyLane, alone
 
 MOST_PROBES = 16
-_LF = 2.5
-_S = 36
 
 
 class Plan(NamedTuple):
@@ -21,10 +19,6 @@ class Plan(NamedTuple):
     rough: bool  # Whether a rough build is worth having.
     cost: float  # Of the usual build, in Hessian products.
     exact_cost: float
-
-    def shared_by(self, any_lane: AnyLane) -> "Plan":
-        """Lanes share their products but not their builds, so a build costs them more by comparison."""
-        return self if any_lane is alone else self._replace(cost=_LF * self.cost, exact_cost=_LF * self.exact_cost)
 
 
 def plan(problem: Problem) -> Plan:
@@ -47,13 +41,19 @@ def plan(problem: Problem) -> Plan:
     return Plan(blocks, size, design.stride, True, rough_cost, exact_cost)
 
 
+def plan_for(problem: Problem, any_lane: AnyLane) -> Plan:
+    """Lanes share their products but not their builds. Refits all need theirs at once; on a path, few lanes do."""
+    layout, dearness = plan(problem), 1 if any_lane is alone else 0.7 if problem.on_path else 2.5
+    return layout._replace(cost=dearness * layout.cost, exact_cost=dearness * layout.exact_cost)
+
+
 def with_sample(problem: Problem) -> Problem:
     """Set aside the rows that every rough build for this problem, in every lane, will use."""
     design, (blocks, size, *_) = problem.design, plan(problem)
     if not isinstance(design, Dense) or size == 1 or design.shape[0] * size**2 * blocks < 2e5:
         return problem
     # A build serves many points of a path. Under L1 it also stands in for the Hessian there.
-    per_weight = (_S if problem.smooth else 100) if problem.on_path else 14 if problem.smooth else 30
+    per_weight = (36 if problem.smooth else 100) if problem.on_path else 14 if problem.smooth else 30
     stride = int(np.clip(design.shape[0] // max(per_weight * size, 500), 1, 15))
     stride -= stride % 2 == 0  # Rows often alternate in blocks of even length.
     return replace(problem, design=design.sampled(stride))
@@ -71,5 +71,5 @@ def _affords_gram(problem: Problem) -> bool:
     if not problem.design.in_blocks:  # It costs a product for each column.
         return width <= 64 or problem.design.entries * width <= 2e7
     # A new face has to be factored anew, unless it is so near the last that the factor can be updated.
-    updates = problem.on_path and problem.convex and m == 1 and not problem.smooth and problem.nonsmooth.flat
+    updates = problem.on_path and problem.convex and problem.polyhedral and m == 1
     return problem.smooth or width**2 <= max(2**20 if updates else 2**16, 30 * rows)

@@ -63,7 +63,9 @@ class Preconditioner(NamedTuple):
     def after(self, products: Array, exhausted: Array, fresh: Array) -> "Preconditioner":
         """Take note of how a solve went."""
         debt = jnp.where(exhausted, np.inf, self.debt + jnp.maximum(products - 1, 0))
-        return self._replace(debt=debt, exact=self.exact | (fresh & (exhausted | ~self.sound)))
+        # Only a ridge holds collinear columns, such as every level of a category. float32 may not resolve it.
+        blurred = ~self.sound & (self.built_on.penalty[:, :-1] > 0).all()
+        return self._replace(debt=debt, exact=self.exact | (fresh & (exhausted | blurred)))
 
     def shortfall_of(self, noise: Array) -> Array:
         """The expected `e . apply(e)` for independent errors `e` of the given sizes."""
@@ -149,7 +151,7 @@ def on_face(problem: Problem, old: Preconditioner, theta: Array, face: Face, act
 
 def _moved_to(problem: Problem, old: Preconditioner, theta: Array, face: Face) -> Preconditioner:
     """Update the factor where only a few weights have come or gone."""
-    if not (problem.convex and problem.nonsmooth.flat and len(old.root) == 1):
+    if not (problem.convex and problem.polyhedral and len(old.root) == 1):
         return _factored_on(problem, old, theta, face)
     before, after, jitter = old.face.free.ravel(), face.free.ravel(), _jitter(problem, old)
     few = old.sound & ~jnp.isnan(old.face.key[0, 0]) & ((before != after).sum() <= 4 + len(after) // 12)

@@ -40,10 +40,15 @@ def proximal_step(
     )
     origin, none = model.origin(theta, here.point.scores), jnp.zeros((), jnp.int32)
     no = jnp.array(False)
-    walk, total = Walk(origin, preconditioner, active, active, none), Solved(theta, origin.image, origin.fall, no, none, no)
+    walk, total = (
+        Walk(origin, preconditioner, active, active, none),
+        Solved(theta, origin.image, origin.fall, no, none, no),
+    )
     if len(preconditioner.root) == 1:
         near = Near(here.noise, here.allowed)
-        guess, found, factor = gram_model.minimise(problem, preconditioner, theta, gradient, near, active, here.any_lane)
+        guess, found, factor = gram_model.minimise(
+            problem, preconditioner, theta, gradient, near, active, here.any_lane
+        )
         shifted = ~model.same_face(guess.theta, theta)
         walk, total = _adopt(here, model, guess, shifted, walk._replace(preconditioner=factor), total)
     else:
@@ -52,15 +57,18 @@ def proximal_step(
     walk, total = jax.lax.while_loop(
         lambda state: here.any_lane(state[0].going), lambda state: _next_face(here, model, *state), (walk, total)
     )
-    end, free = walk.at, walk.preconditioner.face.free
+    end, free = walk.at, problem.nonsmooth.pattern(theta) != 0 if problem.polyhedral else walk.preconditioner.face.free
     step = total._replace(
         theta=end.theta - theta,
         scores=end.image,
         gain=jnp.maximum(2 * end.fall, -end.slope),
         certain=total.certain & found,
     )
-    at_rest = (abs(free * (gradient + problem.nonsmooth.slope(theta))) <= here.noise).all()
-    return step, end, at_rest & found & ~shifted & model.same_face(end.theta, theta), walk.preconditioner
+    stays = found & ~shifted & model.same_face(end.theta, theta)
+    if problem.polyhedral:  # Where the optimum is not unique, rounding alone moves weights on and off their kinks.
+        stays |= (abs(model.proximal_point(origin) - theta) <= model.steps * here.noise).all()
+    at_rest = stays & (abs(free * (gradient + problem.nonsmooth.slope(theta))) <= here.noise).all()
+    return step, end, at_rest, walk.preconditioner
 
 
 def _adopt(
@@ -70,7 +78,7 @@ def _adopt(
     origin, any_lane, hasty = walk.at, here.any_lane, here.goal.hasty
     change = guess.theta - origin.theta
     # On the point's own face, the first step of conjugate gradients would repeat the guess.
-    wanted, sure = walk.going & (shifted | (not model.nonsmooth.flat)), jnp.array(False)
+    wanted, sure = walk.going & (shifted | (not here.problem.polyhedral)), jnp.array(False)
     if hasty is not None:
         sure, ample = here.bounded(here.trust(walk.preconditioner), guess.theta, change, 2 * guess.fall)
         walk = walk._replace(going=walk.going & ~(ample & ~shifted))
@@ -92,7 +100,9 @@ def _adopt(
         going &= ~faithful
         total = total._replace(certain=sure, products=walk.going * jnp.where(sure, 0, 2).astype(jnp.int32))
     at = _with_gradient(model, origin, at, any_lane(going & wanted))
-    return walk._replace(at=at, going=going), total._replace(exhausted=wanted & (ratio > 4) & (guess.fall > model.rounding))
+    return walk._replace(at=at, going=going), total._replace(
+        exhausted=wanted & (ratio > 4) & (guess.fall > model.rounding)
+    )
 
 
 def _next_face(here: Expansion, model: Quadratic, walk: Walk, total: Solved) -> tuple[Walk, Solved]:
@@ -109,7 +119,7 @@ def _next_face(here: Expansion, model: Quadratic, walk: Walk, total: Solved) -> 
         return (progress.steps > 0) & (excess > 0.3 * (gained + progress.gain) + model.rounding)
 
     step = here.solve(factor._replace(face=face), at.theta, along, going, gained, astray)
-    energy = step.gain if problem.convex and nonsmooth.flat else model.energy(step.theta, step.scores)
+    energy = step.gain if problem.convex and problem.polyhedral else model.energy(step.theta, step.scores)
     new, whole = follow_face(model, at, face, (step.theta, step.scores, energy), going, here.any_lane)
     # A last step below rounding may be refused, and still prove the point optimal.
     whole |= step.gain <= model.rounding

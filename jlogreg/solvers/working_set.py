@@ -21,7 +21,6 @@ from jlogreg.solvers.status import Status
 
 _MOST_ROUNDS = 15
 _IN_USE = 1e30
-_SH = 0.75
 
 
 class _Round(NamedTuple):
@@ -38,7 +37,7 @@ def set_size(problem: Problem, method: Method) -> int:
         return 0
     # L1 seldom keeps more weights than half the rows. A ridge, a group or another class brings more along.
     lasso = not jax.tree.leaves(penalty.smooth) and penalty.kinks.groups is None
-    share = 2.5 if not lasso else 1.25 if problem.softmax else _SH
+    share = 2.5 if not lasso else 1.25 if problem.softmax else 0.75
     size = 16 * math.ceil(share * design.shape[0] / 16) - 1
     return size if isinstance(design, Dense) and design.shards == 1 and design.features > 3 * size else 0
 

@@ -12,6 +12,7 @@ from jlogreg.verbs.grid import grid_of
 from jlogreg.verbs.progress import watched
 from jlogreg.verbs.result import Fit
 from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported
+from jlogreg.verbs.stretches import solve_stretches
 
 
 @takes_model
@@ -50,7 +51,8 @@ def path(X: Any, y: Any, Cs: Any = 100, *, warm_start: bool = True, **model: Any
         check_result_size(size, task, "Use fewer Cs.")
         Cs = grid_of(task, size, call) if Cs is None else Cs
         ovr = task.schema.multiclass == "ovr"
-        program = partial(programs.path, task.problem, Cs=Cs, ovr=ovr, warm_start=bool(warm_start))
+        solve = partial(solve_stretches, call=call) if warm_start else partial(programs.path, warm_start=False)
+        program = partial(solve, task.problem, Cs=Cs, ovr=ovr)
         estimate = watched(program, task.problem, bound_method(keywords, task, call), len(Cs), call, keywords.progress)
         return reported(as_fit(estimate, Cs, task, call), task, call)
 

@@ -13,7 +13,7 @@ from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import Call, call_in
 from jlogreg.problem.objective import Parameters, Problem
 from jlogreg.solvers.curvature import curvature_at
-from jlogreg.verbs import programs
+from jlogreg.verbs.stretches import solve_stretches
 
 _MOST_ROUNDS = 20
 
@@ -36,10 +36,11 @@ def grid(X: Any, y: Any, size: int = 100, **model: Any) -> Any:
 def grid_of(task: Task, size: int, call: Call) -> Any:
     problem, ovr = task.problem if call.plain else jax.lax.stop_gradient(task.problem), task.schema.multiclass == "ovr"
     xp, share = np if call.plain else jnp, np.linspace(0, 1, size) if size > 1 else np.array([0.5])
-    low, high = call.returned(_log_range(problem.of_class(0) if ovr else problem))
-    if problem.penalty.kinks is not None:
-        first, span = _first_entry(problem, ovr, size, call)
-        low, high = xp.where(xp.isfinite(first), first, low), xp.where(xp.isfinite(first), first + span, high)
+    first, span = (np.nan, 0) if problem.penalty.kinks is None else _first_entry(problem, ovr, size, call)
+    low, high = first, first + span
+    if not (call.plain and np.isfinite(first)):
+        smooth = call.returned(_log_range(problem.of_class(0) if ovr else problem))
+        low, high = (xp.where(xp.isfinite(first), *ends) for ends in zip((low, high), smooth, strict=True))
     return xp.exp(low + (high - low) * share).astype(call.dtype)
 
 
@@ -50,9 +51,9 @@ def _first_entry(problem: Problem, ovr: bool, size: int, call: Call) -> tuple[An
     tiny = np.log(np.finfo(call.dtype).tiny) / (8 if call.dtype == np.float64 else 2)
     first = xp.asarray(tiny)
     for _ in range(_MOST_ROUNDS if call.plain else 1):
-        # The path's own program fits the null model, which spares compiling another. Its other lanes stay idle.
+        # The path's own program fits the null model, which spares compiling another. It skips a C of NaN.
         Cs = xp.where(np.arange(size) == 0, xp.exp(first), np.nan).astype(call.dtype)
-        null = programs.path(problem, method, Cs=Cs, ovr=ovr, warm_start=True)
+        null = solve_stretches(problem, method, Cs, ovr, call)
         parameters = jax.tree.map(lambda leaf: leaf[0], call.returned((null.coef, null.intercept)))
         entry, span, moving = call.returned(_entry(problem, parameters, xp.asarray(first, call.dtype), ovr))
         # Weights that only the smooth part penalises move with C, and move the entry with them.

@@ -65,9 +65,7 @@ def one_lane(problem: Problem, ovr: bool, second_order: bool) -> Problem:
     return jax.eval_shape(lane, problem)
 
 
-def _each_class(
-    solve: Callable[..., Estimate], problem: Problem, method: Method, init: Start, ovr: bool
-) -> Estimate:
+def _each_class(solve: Callable[..., Estimate], problem: Problem, method: Method, init: Start, ovr: bool) -> Estimate:
     def from_init(lane: Problem, init: Start) -> Estimate:
         lane = _prepared(lane, method.solver.second_order)
         if init is not None:

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jlogreg.boundary.precision import Call, call_in
+from jlogreg.boundary.precision import Call
 from jlogreg.problem.host import lend
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.driver import Method, Watch
 from jlogreg.solvers.plan import plan
+from jlogreg.verbs.threads import carried
 
 _QUIET_SECONDS = 2.0
 _LONG_WORK = 4e9  # Entries of X read, which is about two seconds' worth.
@@ -40,16 +41,11 @@ def watched(
     """Run one compiled program. If it may take long, it reports each turn of its loop and can be told to stop."""
     if not (call.plain and _may_take_long(problem, method, fits)):
         return program(method)
-    watcher, device = _Watcher(fits, show), jax.config.jax_default_device  # type: ignore[attr-defined]
-
-    def work(token: np.ndarray) -> Any:
-        with call_in(call.dtype), jax.default_device(device):
-            return jax.block_until_ready(program(method._replace(watch=Watch(token, np.zeros((), np.int32)))))
-
+    watcher = _Watcher(fits, show)
     # This thread only waits, so that Ctrl-C reaches it.
     with lend(watcher) as token, closing(watcher), ThreadPoolExecutor(1) as pool:
         try:
-            future = pool.submit(work, token)
+            future = pool.submit(carried(program, problem), method._replace(watch=Watch(token, np.int32(0))))
             while not wait([future], 0.1).done:  # An endless wait is not interrupted on every system.
                 pass
             return future.result()

@@ -1,9 +1,5 @@
 """One model fitted again on shares of its rows: the work behind folds and resamples."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,16 +8,12 @@ import numpy as np
 from jax import Array
 
 from jlogreg.boundary.assemble import Task
-from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.units import Units
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.driver import Method
 from jlogreg.solvers.status import Status
 from jlogreg.verbs import programs
 from jlogreg.verbs.programs import Estimate
-
-_MOST_THREADS = 8
-_SHARED_ENTRIES = 2**24  # Of the design and the scores, in all threads together. A larger fit keeps the cores busy.
 
 
 class Refits(NamedTuple):
@@ -34,32 +26,6 @@ class Refits(NamedTuple):
     @property
     def ovr(self) -> bool:
         return self.task.schema.multiclass == "ovr"
-
-    def each(self, refit: Callable[[np.ndarray], Estimate], shares: Iterable[np.ndarray]) -> Iterator[Estimate]:
-        """`map(refit, shares)`, a few at a time: the products of one small fit leave a CPU's other cores idle."""
-        problem = self.task.problem
-        room = _SHARED_ENTRIES // (problem.design.entries + 16 * problem.targets.size)
-        threads = min(os.cpu_count() or 1, _MOST_THREADS, room)
-        # Several devices must all be sent their programs in one order.
-        if threads < 2 or jax.default_backend() != "cpu" or jax.device_count() > 1:
-            yield from map(refit, shares)
-            return
-
-        def in_thread(share: np.ndarray) -> Estimate:
-            with call_in(problem.dtype):
-                return refit(share)
-
-        pool = ThreadPoolExecutor(threads)
-        pending: deque[Future[Estimate]] = deque()
-        try:
-            for share in shares:
-                pending.append(pool.submit(in_thread, share))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
     def path(self, shares: np.ndarray, Cs: np.ndarray) -> Estimate:
         """The path on these shares of the rows. It fails as invalid if they lack a class."""

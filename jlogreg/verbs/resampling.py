@@ -21,6 +21,7 @@ from jlogreg.verbs.refits import Refits
 from jlogreg.verbs.report import ConvergenceWarning
 from jlogreg.verbs.resampled import Bootstrap
 from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported
+from jlogreg.verbs.threads import side_by_side
 
 _BLOCK = 16  # The lanes that a solver takes together.
 _MOST_LANES = 128
@@ -84,7 +85,7 @@ def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.nd
         return refits.checked((refits.path if C.ndim else refits.fits)(drawn, C), drawn, C)
 
     if C.ndim:
-        paths = zip(chunks(total, 1, "Resamples", show), refits.each(refit, shares), strict=True)
+        paths = zip(chunks(total, 1, "Resamples", show), side_by_side(refit, shares, refits.task.problem), strict=True)
         return jax.tree.map(lambda *parts: np.stack(parts), *(path for _, path in paths))
     problem = refits.task.problem
     # A size that does not depend on the number of resamples lets a trial run compile for the real one.
@@ -95,5 +96,5 @@ def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.nd
         np.stack(list(itertools.islice(shares, size))).take(np.arange(size), axis=0, mode="clip")
         for _ in range(0, total, size)
     )
-    fits = zip(chunks(total, size, "Resamples", show), refits.each(refit, blocks), strict=True)
+    fits = zip(chunks(total, size, "Resamples", show), side_by_side(refit, blocks, refits.task.problem), strict=True)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *(fit for _, fit in fits))

@@ -25,6 +25,7 @@ from jlogreg.verbs.report import ConvergenceWarning, describe_failures
 from jlogreg.verbs.result import Fit
 from jlogreg.verbs.scoring import Metric, Scorer, read_metric
 from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported
+from jlogreg.verbs.threads import side_by_side
 from jlogreg.verbs.validation import CrossValidation, GridEdgeWarning
 
 
@@ -85,7 +86,7 @@ def cross_validate(
         task = task._replace(problem=jax.device_put(task.problem))
         refits, scorer = Refits(task, method, units), Scorer(task, units, metric)
         shares = itertools.chain([np.ones(len(y))], (fold.kept(len(y)) for fold in parts))
-        paths = refits.each(lambda kept: refits.path(kept, Cs), shares)
+        paths = side_by_side(lambda kept: refits.path(kept, Cs), shares, refits.task.problem)
         path = reported(as_fit(next(paths), Cs, task, call), task, call)
         rows = np.flatnonzero(units.live)
         training = _scored(scorer, path, rows, (units.weights * units.factors)[rows], len(rows), None)
