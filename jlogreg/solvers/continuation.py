@@ -21,7 +21,7 @@ from jlogreg.solvers import row_space
 from jlogreg.solvers.driver import Method, Solution
 from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.gram_model import Near, minimise
-from jlogreg.solvers.lanes import block_shape, fresh_memories, run_block, run_lane, solve
+from jlogreg.solvers.lanes import block_shape, fresh_memories, run_block, run_lane, solve_lanes
 from jlogreg.solvers.plan import plan, predicts
 from jlogreg.solvers.status import Status
 from jlogreg.solvers.working_set import set_size
@@ -39,14 +39,18 @@ def solve_path(problem: Problem, method: Method, strengths: Array, start: Array 
     square, expand = row_space.reduced(problem)
     rough = _continue(square, method, strengths, None)
     starts = jnp.nan_to_num(expand(rough.theta), posinf=0, neginf=0)
-    found = jax.vmap(lambda strength, theta: solve(replace(problem, strength=strength), method, theta))(
-        strengths, starts
-    )
+    mapped = jax.tree.map(lambda _: False, (problem, method))
+    mapped = replace(mapped[0], strength=True), mapped[1], True
+    found = solve_lanes(len(strengths), mapped, replace(problem, strength=strengths), method, starts)
     return found._replace(n_iter=found.n_iter + rough.n_iter)
 
 
 def _continue(problem: Problem, method: Method, strengths: Array, start: Array | None) -> Solution:
-    count, kinked, method = len(strengths), problem.penalty.kinks is not None, method._replace(haste=_HASTY_TURNS)
+    count, kinked, method = (
+        len(strengths),
+        problem.penalty.kinks is not None,
+        method._replace(haste=_HASTY_TURNS if problem.penalty.convex else None),
+    )
     blocks, size = block_shape(problem, count, _preferred_lanes(problem, method, count))
     order = jnp.argsort(-strengths)[(_in_order if kinked or size == 1 else _spread)(count, blocks, size)]
     cold, positions = problem.origin() if start is None else start, jnp.log(strengths)

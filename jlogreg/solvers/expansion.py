@@ -18,7 +18,7 @@ from jlogreg.solvers.preconditioner import Preconditioner
 
 SCORE_TOLERANCE = 0.01
 WEIGHT_TOLERANCE = 1e-3
-_AMPLE = 0.05  # A point whose gap is within this share of the allowed one is left where it is.
+_AMPLE = 0.01  # A point that is within this share of the tolerances is left where it is.
 
 
 class Goal(NamedTuple):
@@ -60,6 +60,10 @@ class Expansion(NamedTuple):
     def trust(self, factor: Preconditioner) -> Array:
         return preconditioning.trust(self.problem, factor, self.curvature, self.fresh)
 
+    def noise_shortfall(self, factor: Preconditioner) -> Array:
+        """The gain that a fresh preconditioner would see in the gradient's rounding errors alone."""
+        return jnp.where(self.fresh, factor.shortfall_of(self.noise), 0)
+
     def bounded(self, trust: Array, theta: Array, remainder: Array, shortfall: Array) -> tuple[Array, Array]:
         """Whether the rest of a step, as the preconditioner sees it, is sure not to matter; and amply so."""
         design, sizes = self.problem.design, abs(theta) + self.least
@@ -68,8 +72,12 @@ class Expansion(NamedTuple):
         largest = jnp.fmin(jnp.minimum(weights.max(), 1), (weights / units).max() * units)
         # An outlier turns a negligible change in a weight into a large one in its score.
         limits = SCORE_TOLERANCE / (3 * plan(self.problem).stride * design.extent)
-        small = (abs(remainder) <= trust * jnp.minimum(WEIGHT_TOLERANCE * largest, limits)).all()
-        return small & (shortfall <= trust * self.allowed), small & (shortfall <= _AMPLE * trust * self.allowed)
+        small = (abs(remainder) <= trust * limits).all()
+
+        def within(share: Array) -> Array:
+            return (shortfall <= share * self.allowed) & (abs(remainder) <= share * WEIGHT_TOLERANCE * largest).all()
+
+        return small & within(trust), small & within(_AMPLE * trust)
 
     def solve(
         self,
@@ -87,7 +95,7 @@ class Expansion(NamedTuple):
         problem, allowed, trust = self.problem, self.allowed, self.trust(factor)
         layout = plan_for(problem, self.any_lane)
         lone = self.any_lane is alone and self.goal.hasty is None
-        noise_shortfall = jnp.where(self.fresh, factor.shortfall_of(self.noise), 0)
+        noise_shortfall = self.noise_shortfall(factor)
 
         def judge(progress: Progress) -> Need:
             # Along collinear columns the preconditioner magnifies rounding errors. Chasing them would diverge.

@@ -6,13 +6,11 @@ preconditioners. The size of a block also bounds the memory.
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.driver import Method, Solution, run
@@ -37,7 +35,7 @@ def block_shape(problem: Problem, lanes: int, preferred: int) -> tuple[int, int]
 
 
 def fresh_memories(problem: Problem, method: Method, size: int) -> Any:
-    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), _fresh_memory(problem, method))
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), fresh_memory(problem, method))
 
 
 def run_block(lane: Callable[..., Any], arguments: Any, axes: Any, memories: Any) -> tuple[Solution, Any]:
@@ -57,7 +55,7 @@ def run_block(lane: Callable[..., Any], arguments: Any, axes: Any, memories: Any
     return jax.tree.map(lambda leaf: leaf[None], lane(*own, alone))
 
 
-def _fresh_memory(problem: Problem, method: Method) -> Any:
+def fresh_memory(problem: Problem, method: Method) -> Any:
     return jnp.full(problem.design.features, jnp.nan, jnp.float32) if set_size(problem, method) else unbuilt(problem)
 
 
@@ -74,20 +72,9 @@ def _any_lane(value: Array) -> Array:
     return jax.lax.pmax(value.astype(jnp.int32), _AXIS) > 0 if value.dtype == bool else jax.lax.pmax(value, _AXIS)
 
 
-@custom_vmap
-def solve(problem: Problem, method: Method, start: Array | None) -> Solution:
-    """Solve one problem. Under `vmap`, the user's or ours, the mapped problems become lanes."""
-    return run_lane(problem, method, start, _fresh_memory(problem, method), alone)[0]
+def solve_lanes(lanes: int, mapped: Any, *arguments: Any) -> Solution:
+    """Solve `(problem, method, start)` for each index of the leaves that `mapped` marks."""
 
-
-@solve.def_vmap
-def _solve_mapped(lanes: int, mapped: Any, *arguments: Any) -> tuple[Solution, Solution]:
-    # A further `vmap` around this one takes turns: the innermost axis fills the blocks.
-    found = sequential_vmap(partial(_solve_lanes, lanes, tuple(mapped)))(*arguments)
-    return found, jax.tree.map(lambda _: True, found)
-
-
-def _solve_lanes(lanes: int, mapped: Any, *arguments: Any) -> Solution:
     def take(index: Any) -> Any:
         return jax.tree.map(lambda leaf, flag: leaf[index] if flag else leaf, arguments, mapped)
 

@@ -50,25 +50,25 @@ def proximal_step(
             problem, preconditioner, theta, gradient, near, active, here.any_lane
         )
         shifted = ~model.same_face(guess.theta, theta)
+        # Where the optimum is not unique, rounding alone moves weights along it, and on and off their kinks.
+        drifting = found & ~factor.sound & (2 * guess.fall < jnp.minimum(here.noise_shortfall(factor), here.allowed))
         walk, total = _adopt(here, model, guess, shifted, walk._replace(preconditioner=factor), total)
     else:
-        shifted, found = ~model.same_face(model.proximal_point(origin), theta), ~no
+        shifted, found, drifting = ~model.same_face(model.proximal_point(origin), theta), ~no, no
         walk = walk._replace(at=find_face(model, origin, 4, 100, active & shifted, here.any_lane))
     walk, total = jax.lax.while_loop(
         lambda state: here.any_lane(state[0].going), lambda state: _next_face(here, model, *state), (walk, total)
     )
-    end, free = walk.at, problem.nonsmooth.pattern(theta) != 0 if problem.polyhedral else walk.preconditioner.face.free
+    end, free = walk.at, walk.preconditioner.face.free
     step = total._replace(
         theta=end.theta - theta,
         scores=end.image,
         gain=jnp.maximum(2 * end.fall, -end.slope),
         certain=total.certain & found,
     )
-    stays = found & ~shifted & model.same_face(end.theta, theta)
-    if problem.polyhedral:  # Where the optimum is not unique, rounding alone moves weights on and off their kinks.
-        stays |= (abs(model.proximal_point(origin) - theta) <= model.steps * here.noise).all()
-    at_rest = stays & (abs(free * (gradient + problem.nonsmooth.slope(theta))) <= here.noise).all()
-    return step, end, at_rest, walk.preconditioner
+    at_rest = (abs(free * (gradient + problem.nonsmooth.slope(theta))) <= here.noise).all()
+    at_rest &= found & ~shifted & model.same_face(end.theta, theta)
+    return step, end, at_rest | drifting, walk.preconditioner
 
 
 def _adopt(

@@ -35,7 +35,7 @@ class FreePart(NamedTuple):
         total = np.pad(self.penalty, (0, 1))
         for k, j in combinations_with_replacement(range(len(self.slots)), 2):
             if curvature[k, j].any():
-                gram = (self.columns.T * curvature[k, j]) @ self.columns
+                gram = _product(self.columns.T * curvature[k, j], self.columns.T, trans_b=True)
                 for first, second in {(k, j), (j, k)}:
                     total[np.ix_(self.slots[first], self.slots[second])] += gram
         total[-1], total[:, -1] = 0, 0
@@ -46,7 +46,7 @@ class FreePart(NamedTuple):
         m = len(self.slots)
         found = np.empty((len(self.columns), m, m))
         for k, j in combinations_with_replacement(range(m), 2):
-            half = self.columns @ inverse[np.ix_(self.slots[k], self.slots[j])]
+            half = _product(inverse[np.ix_(self.slots[k], self.slots[j])].T, self.columns.T).T
             found[:, k, j] = found[:, j, k] = np.einsum("na,na->n", half, self.columns)
         return found
 
@@ -128,6 +128,13 @@ def _coupled_penalty(problem: Problem, parameters: Parameters, C: Any, free: np.
         products = np.asarray(_penalty_columns(problem, parameters, C, some))
         hessian[start : start + _BLOCK] = products[: len(entries) - start, free]
     return hessian
+
+
+def _product(first: np.ndarray, second: np.ndarray, trans_b: bool = False) -> np.ndarray:
+    """By SciPy's BLAS, like `_inverse`. Taking turns with NumPy's, their idle threads make both ten times slower."""
+    from scipy.linalg import blas
+
+    return blas.dgemm(1.0, first, second, trans_b=trans_b)
 
 
 def _inverse(hessian: np.ndarray) -> np.ndarray:

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 
 from jlogreg.problem.objective import Parameters, Problem
-from jlogreg.solvers import lanes
 from jlogreg.solvers.continuation import solve_path
 from jlogreg.solvers.driver import Method, Solution, record
 from jlogreg.solvers.implicit import differentiable
+from jlogreg.solvers.mapping import solve
 from jlogreg.solvers.plan import with_sample
 
 Start = Parameters | None
@@ -39,7 +39,7 @@ def path(problem: Problem, method: Method, Cs: Array, ovr: bool, warm_start: boo
 
     def along(lane: Problem, start: Array | None) -> Estimate:
         if not continued:
-            return jax.vmap(lambda C: _fit(lane.at(C), method, start))(Cs)
+            return jax.vmap(lambda C: _fit(lane.at(C), method, lane.origin() if start is None else start))(Cs)
         found = solve_path(*jax.lax.stop_gradient((lane, method, lane.at(Cs).strength, start)))
         return jax.vmap(lambda C, solution: _estimate(lane.at(C), solution))(Cs, found)
 
@@ -65,17 +65,17 @@ def one_lane(problem: Problem, ovr: bool, second_order: bool) -> Problem:
     return jax.eval_shape(lane, problem)
 
 
-def _each_class(solve: Callable[..., Estimate], problem: Problem, method: Method, init: Start, ovr: bool) -> Estimate:
+def _each_class(run: Callable[..., Estimate], problem: Problem, method: Method, init: Start, ovr: bool) -> Estimate:
     def from_init(lane: Problem, init: Start) -> Estimate:
         lane = _prepared(lane, method.solver.second_order)
         if init is not None:
-            return solve(lane, lane.from_user(init))
+            return run(lane, lane.from_user(init))
         if lane.penalty.builtin or not lane.smooth or not method.solver.second_order:
-            return solve(lane, None)
+            return run(lane, None)
         # A user's penalty may have no curvature at exactly 0, as with a norm or a power below 2.
         m, width = lane.theta_shape
         nudge = 1e-7 * np.cos(np.arange(m * width)).reshape(m, width) * (np.arange(width) < lane.design.features)
-        return solve(lane, lane.origin() + nudge.astype(lane.dtype))
+        return run(lane, lane.origin() + nudge.astype(lane.dtype))
 
     if not ovr:
         return from_init(problem, init)
@@ -96,7 +96,7 @@ def _prepared(problem: Problem, second_order: bool) -> Problem:
 
 
 def _fit(problem: Problem, method: Method, start: Array | None) -> Estimate:
-    return _estimate(problem, lanes.solve(*jax.lax.stop_gradient((problem, method, start))))
+    return _estimate(problem, solve(*jax.lax.stop_gradient((problem, method, start))))
 
 
 def _estimate(problem: Problem, solution: Solution) -> Estimate:
