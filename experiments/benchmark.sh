@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up the peers, then prints the tables of docs/benchmark.md. Run it on an idle machine.
+# Sets up the peers, then prints the table of docs/benchmark.md. Run it on an idle machine.
 # Arguments select workloads by words in their names. Progress goes to standard error.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -12,13 +12,13 @@ if ! Rscript -e 'library(glmnet)' >/dev/null 2>&1; then
     fi
     apt-get update -qq >&2 && apt-get install -y -qq r-cran-glmnet >&2
 fi
-environment .venv-benchmark "$(find_python 3.14 3.13 3.12 3.11)" -e . scikit-learn glum
+environment .venv-benchmark "$(find_python 3.14 3.13 3.12 3.11)" -e . scikit-learn glum pandas polars
 environment .venv-adelie "$(find_python 3.11 3.12)" adelie  # It needs NumPy 1.
 
 .venv-benchmark/bin/python experiments/benchmark/compare.py .venv-adelie/bin/python "$@"
 if [ $# = 0 ]; then
-    echo
     .venv-benchmark/bin/python experiments/benchmark/resampling.py .venv-adelie/bin/python
-    echo
-    .venv-benchmark/bin/python experiments/benchmark/custom.py
+    for part in custom prediction startup; do
+        .venv-benchmark/bin/python "experiments/benchmark/$part.py"
+    done
 fi

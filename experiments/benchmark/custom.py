@@ -1,4 +1,4 @@
-"""Prints the table of work that has no peer: users' losses, and derivatives through a fit."""
+"""Prints the rows of work that has no peer: users' losses, and derivatives through a fit."""
 
 from functools import partial
 
@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import table
 import timing
-from compare import milliseconds
 from peers import GAP
 from workloads import L2_GRID, breast_cancer, synthetic
 
@@ -19,8 +19,7 @@ def show(name, ours, baseline_name, baseline):
     baseline()
     # Alternating the two keeps a drift in the machine's speed out of their ratio.
     seconds, other = np.median([[timing.warm(ours), timing.warm(baseline)] for _ in range(3)], axis=0)
-    cells = [name, milliseconds(seconds), f"{first:.1f} s", f"{milliseconds(other)} ({baseline_name})"]
-    print(f"| {' | '.join(cells)} | {seconds / other:.2g} |", flush=True)
+    table.show(name, seconds, first, other, baseline_name)
 
 
 def own_logistic(z, y):
@@ -84,10 +83,10 @@ def focal_path(name, X, y):
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    print("| Work | Warm | First call | Baseline | Share of the baseline's time |\n|---|---|---|---|---|")
+    table.heading("Your own losses, and derivatives")
     tables = {"breast cancer": breast_cancer(), "20,000 x 100": synthetic(20_000, 100)}
     path = partial(jl.path, *tables["20,000 x 100"], L2_GRID)
-    show("L2 path on a user's logistic loss, 20,000 x 100", partial(path, loss=own_logistic), "built in", path)
-    for name, table in tables.items():
-        gradient_through_fit(name, *map(jnp.asarray, table))
+    show("L2 path on a user's logistic loss, 20,000 x 100", partial(path, loss=own_logistic), "the built-in loss", path)
+    for name, data in tables.items():
+        gradient_through_fit(name, *map(jnp.asarray, data))
     focal_path("breast cancer", *tables["breast cancer"])  # On the larger table, L-BFGS takes half a minute a run.

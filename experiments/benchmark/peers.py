@@ -1,11 +1,13 @@
-"""Times one peer on one saved workload, at the loosest tolerance that is accurate enough. Prints JSON.
+"""Times peers on one saved workload, each at the loosest tolerance that is accurate enough. Prints JSON.
 
-    python peers.py FILE PEER THREADS SECONDS
+    python peers.py FILE THREADS SECONDS PEER ...
 
-It runs in the peer's own environment, and ends itself if a run takes more than SECONDS.
+It runs in the peers' own environment. A peer is stopped if a run takes more than SECONDS, or 1.5 times as long as
+an earlier peer's.
 """
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -13,8 +15,10 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timing
@@ -28,12 +32,15 @@ Answer = tuple[np.ndarray, np.ndarray]
 
 
 def peers_for(work: Workload) -> list[str]:
+    """The likely winners come first, so that the others can be stopped early."""
     if work.group_size > 1:
         return ["adelie"]
     solvers = SKLEARN_L2 if work.l1_ratio == 0 else ["liblinear", "saga"] if work.l1_ratio == 1 else ["saga"]
     binary = work.n_classes == 2
     if work.X.shape[1] > 5000:  # glum and newton-cholesky form a matrix of features by features.
         linear = [f"scikit-learn {solver}" for solver in solvers if solver != "newton-cholesky"]
+        if sparse.issparse(work.X):
+            return ["glmnet", *linear, "adelie"]
         return ["adelie", "glmnet", *linear] if work.l1_ratio else [*linear, "glmnet", "adelie"]
     sklearn = [f"scikit-learn {solver}" for solver in solvers if binary or solver != "liblinear"]
     others = ["adelie", "glmnet"] + ["glum"] * binary
@@ -131,13 +138,16 @@ def glmnet(work: Workload, folder: Path, tol: float, repeats: int, limit: float)
     for name, array in arrays.items():
         np.ascontiguousarray(array, float).tofile(folder / name)
     arguments = [Path(__file__).with_name("glmnet.R"), folder, len(work.y), work.n_classes, work.l1_ratio, tol, repeats]
-    subprocess.run(["Rscript", *map(str, arguments)], check=True, capture_output=True, timeout=5 + repeats * limit)
+    subprocess.run(
+        ["Rscript", *map(str, arguments)], check=True, capture_output=True, timeout=3 + 1.2 * repeats * limit
+    )
     result = np.fromfile(folder / "result")
     fits = result[1:].reshape(-1, 1 if work.n_classes == 2 else work.n_classes, work.X.shape[1] + 1)
     return result[0], (fits[..., 1:], fits[..., 0])
 
 
-def measure(work: Workload, best: np.ndarray, peer: str, threads: int, limit: float, folder: Path) -> dict[str, float]:
+def measure(work: Workload, best: np.ndarray, peer: str, threads: int, limit: float, folder: Path) -> float:
+    """The peer's time, or inf if it is too slow or never accurate."""
     if peer != "glmnet":
         name, _, solver = peer.partition(" ")
         run = (partial(sklearn, solver) if solver else {"glum": glum, "adelie": adelie}[name])(work, threads)
@@ -146,7 +156,7 @@ def measure(work: Workload, best: np.ndarray, peer: str, threads: int, limit: fl
         if peer == "glmnet":
             seconds, answer = glmnet(work, folder, tol, 1, limit)
         else:
-            signal.setitimer(signal.ITIMER_REAL, limit + 0.5)
+            signal.setitimer(signal.ITIMER_REAL, 1.2 * limit + 0.2)
             seconds, answer = timing.once(partial(run, tol))
             signal.setitimer(signal.ITIMER_REAL, 0)
         gaps = work.objectives(*answer) / best - 1
@@ -154,20 +164,39 @@ def measure(work: Workload, best: np.ndarray, peer: str, threads: int, limit: fl
             raise RuntimeError(f"{peer} beats the reference optimum by {-gaps.min():.1e}.")
         return seconds, gaps.max() <= GAP
 
-    for tol in 10.0 ** -np.arange(4 if peer == "glmnet" else 1, 14.5, 0.5):
-        try:
-            seconds, accurate = attempt(tol)
-        except subprocess.TimeoutExpired:
-            break
-        if accurate and seconds > 2:  # Long enough for one run to be a fair time.
-            return {"seconds": seconds, "tol": tol}
-        if accurate and peer == "glmnet":
-            return {"seconds": glmnet(work, folder, tol, timing.repeats_for(seconds), limit)[0], "tol": tol}
+    loosest = 4 if peer == "glmnet" else 1
+    for digits in range(loosest, 15):
+        tol = 10.0**-digits
+        seconds, accurate = attempt(tol)
         if accurate:
-            return {"seconds": timing.warm(partial(run, tol)), "tol": tol}
-        if seconds > limit + 0.3:
             break
-    return {}
+        if seconds > 1.2 * limit and digits > loosest:  # The first run also warms the peer up.
+            return np.inf
+    else:
+        return np.inf
+    quicker, enough = attempt(tol * 10**0.5)
+    seconds, tol = (quicker, tol * 10**0.5) if enough else (seconds, tol)
+    if seconds > min(2, 2 * limit):  # Long enough for one run to be a fair time, or far behind.
+        return seconds
+    if peer == "glmnet":
+        return glmnet(work, folder, tol, timing.repeats_for(seconds), limit)[0]
+    return timing.warm(partial(run, tol))
+
+
+def measure_apart(*arguments: Any) -> float:
+    """`measure` in a child process, which the alarm can end in the middle of compiled code."""
+    seconds = multiprocessing.Value("d", np.inf)
+
+    def child() -> None:
+        with suppress(subprocess.TimeoutExpired):
+            seconds.value = measure(*arguments)
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    if process.exitcode not in (0, -signal.SIGALRM):
+        raise RuntimeError(f"A peer failed with status {process.exitcode}.")
+    return seconds.value
 
 
 def save(work: Workload, best: np.ndarray, file: Path) -> None:
@@ -188,6 +217,12 @@ def load(file: str) -> tuple[Workload, np.ndarray]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    file, peer, threads, limit = sys.argv[1:]
+    file, threads, limit, *names = sys.argv[1:]
+    for library in {name.split()[0] for name in names} - {"glmnet"}:  # Before any alarm, and once for all children.
+        __import__("sklearn.linear_model" if library == "scikit-learn" else library)
+    (work, best), times = load(file), {}
     with tempfile.TemporaryDirectory(dir=Path(file).parent) as folder:
-        print(json.dumps(measure(*load(file), peer, int(threads), float(limit), Path(folder))))
+        for name in names:
+            patience = min([float(limit), *(1.5 * seconds for seconds in times.values())])
+            times[name] = measure_apart(work, best, name, int(threads), patience, Path(folder))
+    print(json.dumps({name: seconds for name, seconds in times.items() if seconds < np.inf}))

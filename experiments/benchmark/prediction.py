@@ -1,4 +1,4 @@
-"""Time predictions beside scikit-learn's, from the same weights, and print a Markdown table."""
+"""Prints the rows of `predict_proba` beside scikit-learn's, from the same weights."""
 
 from functools import partial
 from statistics import median
@@ -6,6 +6,7 @@ from statistics import median
 import numpy as np
 import pandas as pd
 import polars as pl
+import table
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
@@ -15,7 +16,7 @@ from timing import once
 
 import jlogreg as jl
 
-ROWS = (1, 1000, 1_000_000)
+ROWS = (1, 1_000_000)
 NAMES = [f"x{j}" for j in range(20)]
 TOWNS = np.array([f"town {j}" for j in range(10)])
 
@@ -36,10 +37,10 @@ FORMS = {
 
 def models(form, X, y):
     """Both libraries' models of one table, with the same weights."""
-    table = X if form in ("float32 array", "sparse") else FORMS[form](X)
-    ours, last = jl.fit(table, y), LogisticRegression()
+    data = X if form in ("float32 array", "sparse") else FORMS[form](X)
+    ours, last = jl.fit(data, y), LogisticRegression()
     encoder = make_column_transformer(("passthrough", NAMES), (OneHotEncoder(), ["town"]))
-    theirs = (make_pipeline(encoder, last) if form == "pandas with text" else last).fit(table, y)
+    theirs = (make_pipeline(encoder, last) if form == "pandas with text" else last).fit(data, y)
     last.coef_, last.intercept_ = np.atleast_2d(ours.coef), np.atleast_1d(ours.intercept)
     return ours, theirs
 
@@ -53,20 +54,15 @@ def race(*works):
 def main():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(max(ROWS), len(NAMES)))
-    print("| X | Classes | Method | " + " | ".join(f"n = {rows:,}" for rows in ROWS) + " |")
-    print("|---" * (3 + len(ROWS)) + "|")
+    table.heading("`predict_proba` on 20 columns")
     for form, classes in [*((form, 2) for form in FORMS), ("array", 5)]:
         y = (X[:500, :classes] + rng.gumbel(size=(500, classes))).argmax(1)
         ours, theirs = models(form, X[:500], y)
-        tables = [FORMS[form](X[:rows]) for rows in ROWS]
-        np.testing.assert_allclose(ours.predict_proba(tables[1]), theirs.predict_proba(tables[1]), atol=1e-12)
-        for method in "predict_proba", "predict":
-            cells = []
-            for table in tables:
-                mine, peer = race(*(partial(getattr(model, method), table) for model in (ours, theirs)))
-                cells.append(f"{1000 * mine:.3g} ms ({peer / mine:.1f}x)")
-            print(f"| {form} | {classes} | `{method}` | {' | '.join(cells)} |", flush=True)
-    print("\nIn brackets: scikit-learn's time over jlogreg's.")
+        some = FORMS[form](X[:1000])
+        np.testing.assert_allclose(ours.predict_proba(some), theirs.predict_proba(some), atol=1e-12)
+        for rows in ROWS:
+            mine, peer = race(*(partial(model.predict_proba, FORMS[form](X[:rows])) for model in (ours, theirs)))
+            table.show(f"{rows:,} row{'s' * (rows > 1)}, {form}, {classes} classes", mine, None, peer, "scikit-learn")
 
 
 if __name__ == "__main__":

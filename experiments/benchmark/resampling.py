@@ -1,4 +1,4 @@
-"""Prints the table of cross-validation and the bootstrap beside the fastest peer.
+"""Prints the rows of cross-validation and the bootstrap beside the fastest peer.
 
     python resampling.py ADELIE_PYTHON
 
@@ -7,7 +7,6 @@ each training part ready made, with its own loosest tolerance, and scores nothin
 """
 
 import json
-import os
 import sys
 import tempfile
 import warnings
@@ -17,14 +16,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import table
 import timing
-from compare import launch, milliseconds
-from peers import GAP, peers_for, save, thread_counts
+from compare import launch, race
+from peers import GAP, peers_for, save
 from workloads import L2_GRID, Workload, synthetic
 
 import jlogreg as jl
-
-CORES = os.cpu_count() or 1
 
 
 class Job(NamedTuple):
@@ -73,32 +71,22 @@ def bootstrap() -> Job:
 JOBS = {"5-fold cross-validation, 100 Cs, 6,000 x 85": cross_validation, "1,000 bootstrap fits, 2,000 x 50": bootstrap}
 
 
-def row(name: str, adelie_python: str, file: Path) -> str:
+def show_row(name: str, adelie_python: str, file: Path) -> None:
     job = JOBS[name]()
     best = job.objectives(tol=1e-13)
     gap = max((found / least - 1).max() for found, least in zip(job.objectives(), best, strict=True))
     if not gap <= GAP:
         raise RuntimeError(f"jlogreg is {gap:.1e} from the optimum on {name}.")
 
-    def seconds(work: Workload, best: np.ndarray, peer: str, threads: int, limit: float) -> float:
-        save(work, best, file)
+    save(job.sample, best[0] if job.sample.weights is None else best[0][: len(job.sample.weights)], file)
+    times = race(peers_for(job.sample), file, adelie_python, 4)
+    (peer, threads), total = min(times, key=times.__getitem__), 0.0
+    for part, least in zip(job.parts, best, strict=True):
+        save(part, least, file)
         python = adelie_python if peer == "adelie" else sys.executable
-        found = launch(python, "peers.py", file, peer, threads, limit, threads=threads)
-        print(f"  {name}: {peer}, {threads} threads: {found or 'stopped: too slow or inexact'}", file=sys.stderr)
-        return found.get("seconds", np.inf)
-
-    race: dict[tuple[str, int], float] = {}
-    of_sample = best[0] if job.sample.weights is None else best[0][: len(job.sample.weights)]
-    for peer in peers_for(job.sample):
-        for threads in thread_counts(peer):
-            race[peer, threads] = seconds(job.sample, of_sample, peer, threads, 2 * min([2.0, *race.values()]))
-    winner = min(race, key=race.__getitem__)
-    total = sum(seconds(part, least, *winner, 60) for part, least in zip(job.parts, best, strict=True))
-    # jlogreg gives each core its own refits. A peer could too, at best dividing its time on one thread by the cores.
-    spread = total * min(time for (_, threads), time in race.items() if threads == 1) / race[winner] / CORES
+        total += launch(python, "peers.py", file, threads, 60, peer, threads=threads)[peer]
     ours = launch(sys.executable, "resampling.py", "--time", name)
-    cells = [name, milliseconds(ours["seconds"]), f"{ours['first']:.1f} s", f"{milliseconds(total)} ({winner[0]})"]
-    return f"| {' | '.join(cells)} | {total / ours['seconds']:.1f} | {min(spread, total) / ours['seconds']:.1f} |"
+    table.show(name, ours["seconds"], ours["first"], total, peer.removeprefix("scikit-learn "))
 
 
 if __name__ == "__main__":
@@ -107,10 +95,6 @@ if __name__ == "__main__":
         run = JOBS[sys.argv[2]]().run
         print(json.dumps({"first": timing.once(run)[0], "seconds": timing.warm(run)}))
     else:
-        print(
-            "| Work | jlogreg, warm | First call | Fastest peer | Times as fast | If the peer had a process per core |"
-        )
-        print("|---|---|---|---|---|---|")
         with tempfile.TemporaryDirectory() as folder:
             for name in JOBS:
-                print(row(name, sys.argv[1], Path(folder) / "work.npz"), flush=True)
+                show_row(name, sys.argv[1], Path(folder) / "work.npz")

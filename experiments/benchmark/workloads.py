@@ -137,23 +137,51 @@ def _refits() -> Workload:
     return Workload(*synthetic(2000, 50), np.ones(1), weights)
 
 
+def _one(data: Data) -> Workload:
+    return Workload(*data, np.ones(1))
+
+
+def _ridge(data: Data, count: int = 100) -> Workload:
+    return Workload(*data, np.geomspace(L2_GRID[0], L2_GRID[-1], count))
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
-    "One fit, breast cancer": lambda: Workload(*breast_cancer(), np.ones(1)),
-    "One fit, 5,000 x 60": lambda: Workload(*synthetic(5000, 60), np.ones(1)),
-    "One fit, 100,000 x 200": lambda: Workload(*synthetic(100_000, 200), np.ones(1)),
-    "L2 path, breast cancer": lambda: Workload(*breast_cancer(), L2_GRID),
-    "L2 path, 5,000 x 60": lambda: Workload(*synthetic(5000, 60), L2_GRID),
-    "L2 path, 20,000 x 100": lambda: Workload(*synthetic(20_000, 100), L2_GRID),
-    "Softmax L2 path, 30 Cs, 5,000 x 100, 10 classes": lambda: Workload(
-        *synthetic(5000, 100, 10), np.logspace(-4, 2, 30)
-    ),
-    "L2 path, 500 x 10,000": lambda: Workload(*synthetic(500, 10_000), L2_GRID),
-    "Sparse L2 path, 20 Cs, 50,000 x 50,000": lambda: Workload(*words(50_000, 50_000), np.logspace(-4, 2, 20)),
+    "One fit, 100 x 2": lambda: _one(synthetic(100, 2)),
+    "One fit, breast cancer": lambda: _one(breast_cancer()),
+    "One fit, 5,000 x 60": lambda: _one(synthetic(5000, 60)),
+    "One fit, heavy tails, 9,000 x 40": lambda: _one(heavy_tails(9000, 40)),
+    "One fit, dummies, 9,000 x 40": lambda: _one(dummies(9000, 40)),
+    "One fit, a rare class, 9,000 x 40": lambda: _one(rare_class(9000, 40)),
+    "One fit, raw units, 9,000 x 40": lambda: _one(raw_units(9000, 40)),
+    "One fit, 400 x 300": lambda: _one(synthetic(400, 300)),
+    "One fit, 100,000 x 200": lambda: _one(synthetic(100_000, 200)),
+    "One fit, factors, 1,000,000 x 15": lambda: _one(factors(1_000_000, 15)),
+    "One fit, softmax, digits": lambda: _one(digits()),
+    "L2 path, breast cancer": lambda: _ridge(breast_cancer()),
+    "L2 path, 5,000 x 60": lambda: _ridge(synthetic(5000, 60)),
+    "L2 path, 20,000 x 100": lambda: _ridge(synthetic(20_000, 100)),
+    "L2 path, heavy tails, 9,000 x 40": lambda: _ridge(heavy_tails(9000, 40)),
+    "L2 path, dummies, 9,000 x 40": lambda: _ridge(dummies(9000, 40)),
+    "L2 path, factors, 9,000 x 40": lambda: _ridge(factors(9000, 40)),
+    "L2 path, 400 x 300": lambda: _ridge(synthetic(400, 300)),
+    "L2 path, softmax, 30 Cs, digits": lambda: _ridge(digits(), 30),
+    "L2 path, softmax, 30 Cs, 5,000 x 100, 10 classes": lambda: _ridge(synthetic(5000, 100, 10), 30),
+    "L2 path, 500 x 10,000": lambda: _ridge(synthetic(500, 10_000)),
+    "L2 path, sparse, 20 Cs, 50,000 x 50,000": lambda: _ridge(words(50_000, 50_000), 20),
     "L1 path, breast cancer": lambda: lasso(*breast_cancer()),
     "L1 path, 20,000 x 100": lambda: lasso(*synthetic(20_000, 100)),
+    "L1 path, heavy tails, 9,000 x 40": lambda: lasso(*heavy_tails(9000, 40)),
+    "L1 path, a rare class, 9,000 x 40": lambda: lasso(*rare_class(9000, 40)),
+    "L1 path, 400 x 300": lambda: lasso(*synthetic(400, 300)),
     "L1 path, 500 x 10,000": lambda: lasso(*synthetic(500, 10_000)),
+    "L1 path, softmax, 30 Cs, 1,800 x 30, 5 classes": lambda: lasso(*synthetic(1800, 30, 5), 30),
     "Elastic net path, 5,000 x 60": lambda: lasso(*synthetic(5000, 60), l1_ratio=0.5),
     "Group lasso path, 5,000 x 60, groups of 5": lambda: lasso(*synthetic(5000, 60), group_size=5),
-    "Softmax L1 path, 30 Cs, 1,800 x 30, 5 classes": lambda: lasso(*synthetic(1800, 30, 5), 30),
     "300 reweighted fits, 2,000 x 50": _refits,
+}
+
+INTERFACES = {
+    "One fit, 5,000 x 60": ("pandas", "the estimator", "`jit`"),
+    "L2 path, 5,000 x 60": ("`jit`", "`vmap` of `fit`"),
+    "L1 path, breast cancer": ("`jit`",),
 }

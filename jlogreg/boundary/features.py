@@ -170,9 +170,10 @@ def refuse_non_finite(X: np.ndarray, names: Names | None, live: Any = None) -> N
         )
 
 
-def non_finite_message(value: float, row: Any, column: Any, count: Any) -> str:
+def non_finite_message(value: float, row: Any, column: Any, count: Any = None) -> str:
     what = "a missing value (NaN)" if np.isnan(value) else "an infinite value"
-    return f"X must be finite, but it has {what} at row {row}, column {column} ({count:,} such in all)."
+    total = "" if count is None else f" ({count:,} such in all)"
+    return f"X must be finite, but it has {what} at row {row}, column {column}{total}."
 
 
 def _aligned(shape: tuple[int, int], dtype: Any) -> np.ndarray:

@@ -33,7 +33,7 @@ class Stream:
             rows, X = rows[self._live[rows]], X[self._live[rows]].astype(np.float64)
             if not finite_rows(X).all():
                 row, column = np.argwhere(~np.isfinite(X))[0]
-                raise ValueError(non_finite_message(X[row, column], rows[row], column, (~np.isfinite(X)).sum()))
+                raise ValueError(non_finite_message(X[row, column], rows[row], column))
             if len(X):
                 origin = X[0].copy() if origin is None else origin
                 low, high = np.minimum(low, X.min(0)), np.maximum(high, X.max(0))

@@ -13,7 +13,6 @@ import numpy as np
 from jax import Array
 
 from jlogreg._kinks import group_norms, group_sums
-from jlogreg._terms import full_precision
 
 Operator = Callable[[Array], Array]
 
@@ -25,11 +24,11 @@ class Face(NamedTuple):
     curvature: Any = None  # In that case, the nonsmooth term's Hessian along it.
 
     def along(self, change: Array) -> Array:
-        return self.free * change if self.projector is None else _times(self.projector, change)
+        return self.free * change if self.projector is None else times(self.projector, change)
 
     def across(self, gradient: Array) -> Array:
         """The part of a gradient that acts along the face: the transpose of `along`."""
-        return self.free * gradient if self.projector is None else _times(self.projector.T, gradient)
+        return self.free * gradient if self.projector is None else times(self.projector.T, gradient)
 
     def resembles(self, other: "Face") -> Array:
         return (abs(self.key - other.key) <= 0.2 * abs(other.key)).all()
@@ -202,85 +201,5 @@ class Norms(NamedTuple):
         return group_sums((self.group_factors * first) * (self.group_factors * second), self.groups)
 
 
-class Proximal(NamedTuple):
-    """A user's term. The Jacobian of its proximal operator reveals its faces and their curvature."""
-
-    of_coef: Operator
-    prox_of_coef: Callable[[Array, Array], Array]
-    units: Array  # What the features' entries of `theta` are multiplied by before the user sees them.
-    strength: Array
-
-    def value(self, theta: Array) -> Array:
-        return self.strength * self.of_coef(theta[:, : len(self.units)] * self.units)
-
-    def rise(self, theta: Array, moved: Array) -> Array:
-        return self.value(moved) - self.value(theta)
-
-    def allowed(self, steps: Array) -> Array:
-        return steps.at[:, : len(self.units)].set(self._step(steps) / self.units**2)
-
-    def prox(self, theta: Array, steps: Array) -> Array:
-        coef = self.prox_of_coef(theta[:, : len(self.units)] * self.units, self.strength * self._step(steps))
-        return theta.at[:, : len(self.units)].set(coef / self.units)
-
-    def feasible(self, theta: Array) -> Array:
-        return self.prox(theta, jnp.full_like(theta, jnp.finfo(theta.dtype).tiny ** 0.5))
-
-    def untouched(self, theta: Array) -> Array:
-        return jnp.broadcast_to(np.arange(theta.shape[1]) >= len(self.units), theta.shape)
-
-    def pattern(self, theta: Array) -> Array:
-        return jnp.sign(theta)
-
-    def face(self, theta: Array, normal: Array, steps: Array) -> Face:
-        root = jnp.sqrt(steps).ravel()
-        jacobian = jax.jacfwd(self.prox)(theta + steps * normal, steps).reshape(theta.size, -1)
-        jacobian = jnp.where(jnp.isfinite(jacobian), jacobian, 0)  # As that of a norm at 0.
-        # In these coordinates it is symmetric: 0 across the face, and `1 / (1 + curvature)` along it.
-        shares, axes = jnp.linalg.eigh(jacobian * root / root[:, None])
-        kept = shares > 100 * theta.size**0.5 * jnp.finfo(theta.dtype).eps
-        free = (jacobian != 0).any(1)
-
-        def with_spectrum(values: Array) -> Array:
-            return jnp.matmul(axes * values, axes.T, precision=full_precision()) * free * free[:, None]
-
-        bends = jnp.where(kept & (abs(shares - 1) > 64 * jnp.finfo(theta.dtype).eps), 1 / shares - 1, 0)
-        projector, curvature = with_spectrum(kept) * root[:, None] / root, with_spectrum(bends) / root[:, None] / root
-        return Face(free.reshape(theta.shape), jnp.full_like(theta, np.nan), projector, curvature)
-
-    def slope(self, theta: Array) -> Array:
-        slope = jax.grad(self.value)(theta)
-        return jnp.where(jnp.isfinite(slope), slope, 0)
-
-    def curvature(self, theta: Array, face: Face) -> Operator:
-        return lambda change: _times(face.curvature, change)
-
-    def room(self, theta: Array, direction: Array) -> Array:
-        return jnp.zeros((), theta.dtype)
-
-    def reach(self, line: Ray, slope: Array, energy: Array) -> Array:
-        """Bisect for the lowest point. It lies on a kink wherever a weight should stop there."""
-
-        def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = jnp.sqrt(ends[0] * ends[1])
-            falling = slope + middle * energy + (self.slide(line, middle)[1] * line.direction).sum() < 0
-            return jnp.where(falling, middle, ends[0]), jnp.where(falling, ends[1], middle)
-
-        high = jax.lax.fori_loop(0, 56, halve, (jnp.full_like(slope, 1e-15), jnp.ones_like(slope)))[1]
-        return jnp.where(high > 0.9, np.inf, high)
-
-    def slide(self, line: Ray, length: Array) -> tuple[Array, Array]:
-        turned = line.normal + length * _times(line.face.curvature, line.direction)
-        source = line.theta + length * line.direction + line.steps * turned
-        moved = self.prox(source, line.steps)
-        return moved, (source - moved) / line.steps
-
-    def straight(self, length: Array, reach: Array) -> Array:
-        return jnp.array(False)
-
-    def _step(self, steps: Array) -> Array:
-        return (steps[:, : len(self.units)] * self.units**2).min()
-
-
-def _times(matrix: Array, theta: Array) -> Array:
+def times(matrix: Array, theta: Array) -> Array:
     return (matrix * theta.ravel()).sum(1).reshape(theta.shape)

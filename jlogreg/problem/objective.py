@@ -14,8 +14,9 @@ from jlogreg._terms import full_precision, static
 from jlogreg.losses import Loss
 from jlogreg.penalties import Penalty
 from jlogreg.problem.design import Design
-from jlogreg.problem.nonsmooth import Norms, Operator, Proximal
+from jlogreg.problem.nonsmooth import Norms, Operator
 from jlogreg.problem.ordinal import Thresholds
+from jlogreg.problem.proximal import Proximal
 
 Parameters = tuple[Array, Array]  # `(coef, intercept)`, as users see them.
 

@@ -14,7 +14,7 @@ from jlogreg.solvers.flags import AnyLane, alone, select
 from jlogreg.solvers.newton_step import Step, newton_step
 from jlogreg.solvers.plan import predicts
 from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
-from jlogreg.solvers.second_look import curves_down, on_plateau
+from jlogreg.solvers.second_look import along_flattest, curves_down
 from jlogreg.solvers.status import RUNNING, Status
 from jlogreg.solvers.verdict import Evidence, verdict
 
@@ -98,7 +98,7 @@ def run(
 
     first = _begin(problem, method, start, preconditioner)
     last = jax.lax.while_loop(going, turn, first)
-    return _conclude(problem, first, last, any_lane), last.preconditioner
+    return _conclude(problem, method, first, last, any_lane), last.preconditioner
 
 
 def record(problem: Problem, method: Method, start: Array | None, steps: int) -> Solution:
@@ -109,7 +109,7 @@ def record(problem: Problem, method: Method, start: Array | None, steps: int) ->
     def turn(old: _State, _: None) -> tuple[_State, Solution]:
         step, status, state = _examine(problem, method, old, valid, alone)
         status = jnp.where(status == RUNNING, Status.OUT_OF_ITERATIONS, status)
-        seen = _conclude(problem, first, state._replace(status=status), alone)
+        seen = _conclude(problem, method, first, state._replace(status=status), alone)
         move = method.solver.move(problem, old.memory, Turn(old.point, step, jnp.ones((), jnp.int32), valid, alone))
         following = state._replace(
             point=select(move.status == RUNNING, move.point, old.point),
@@ -161,15 +161,17 @@ def _begin(problem: Problem, method: Method, start: Array | None, preconditioner
     )
 
 
-def _conclude(problem: Problem, first: _State, last: _State, any_lane: AnyLane) -> Solution:
+def _conclude(problem: Problem, method: Method, first: _State, last: _State, any_lane: AnyLane) -> Solution:
     """Name the likeliest cause of a failure, and refuse a stationary point that is no minimum."""
     status, point = last.status, last.point
     unfinished = (status == Status.OUT_OF_ITERATIONS) | (status == Status.STALLED)
     rose = point.value > first.point.value + 1e-6 * abs(first.point.value)
     status = jnp.where(unfinished & rose, Status.UNSTABLE, status)
     status = jnp.where(unfinished & last.hit_nan, Status.NOT_FINITE, status)
-    plateau = on_plateau(problem, point, last.preconditioner, status == Status.CONVERGED, any_lane)
-    status = jnp.where(plateau, Status.DIVERGING, status)
+    passed = status == Status.CONVERGED
+    status = jnp.where(
+        passed, along_flattest(problem, point, last.preconditioner, method.tol, passed, any_lane), status
+    )
     if not problem.convex:
         saddle = curves_down(problem, point, last.preconditioner, status == Status.CONVERGED, any_lane)
         status = jnp.where(saddle, Status.SADDLE, status)

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlogreg.problem.nonsmooth import Norms, Proximal
+from jlogreg.problem.nonsmooth import Norms
 from jlogreg.problem.objective import Problem
+from jlogreg.problem.proximal import Proximal
 from jlogreg.solvers import preconditioner as preconditioning
 from jlogreg.solvers.conjugate import Hessian, Need, Progress, conjugate_gradients
 from jlogreg.solvers.driver import Solution

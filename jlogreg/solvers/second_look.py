@@ -1,4 +1,4 @@
-"""Two ways for a point with no gradient and no Newton step not to be the optimum."""
+"""Ways for a point with no gradient and no Newton step not to be the optimum."""
 
 from typing import Any
 
@@ -12,15 +12,17 @@ from jlogreg.solvers.conjugate import Hessian, Need, Progress, conjugate_gradien
 from jlogreg.solvers.curvature import curvature_at
 from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.preconditioner import Preconditioner
+from jlogreg.solvers.status import Status
 
 
-def on_plateau(
-    problem: Problem, point: Point, preconditioner: Preconditioner, active: Array, any_lane: AnyLane
+def along_flattest(
+    problem: Problem, point: Point, preconditioner: Preconditioner, tol: Array, active: Array, any_lane: AnyLane
 ) -> Array:
-    """Whether unpenalised weights can move some scores at no cost, because those rows' losses have rounded away.
+    """A status for a point that passed the verdict, given the direction that the preconditioner cannot resolve.
 
-    A start far out, or a long step of an optax optimiser, lands there on separated data. Collinear columns
-    also leave a flat direction, but it moves no score.
+    Unpenalised weights may move some scores at no cost, because those rows' losses have rounded away. A start far
+    out, or a long step of an optax optimiser, lands there on separated data. Or columns are so nearly collinear that
+    the gradient's rounding hides what their difference could gain. Exactly collinear ones move no score.
     """
 
     def look() -> Array:
@@ -38,14 +40,27 @@ def on_plateau(
         if problem.softmax:  # A shift of all the classes is no change.
             change -= problem.shift_free * change.mean(0)
         bent = problem.score_curvature(point.scores, problem.row_curvature(point.scores))(change)
-        cost = abs((bent * change).sum()) + abs((point.residuals * change).sum(0)).sum() * abs(change).max()
+        energy = abs((bent * change).sum())
+        cost = energy + abs((point.residuals * change).sum(0)).sum() * abs(change).max()
         penalised = ((preconditioner.built_on.penalty + held) * direction).any()
         typical = preconditioner.built_on.mass / problem.weights.sum()
         flat = cost <= problem.eps ** (2 / 3) * typical * (problem.weights * change**2).sum()
-        return flat & ~penalised & (abs(change).max() > 1e-3 * abs(direction).max())
+        plateau = flat & ~penalised & (abs(change).max() > 1e-3 * abs(direction).max())
+        hidden = problem.smooth and ~penalised & _could_gain(problem, point, direction, change, energy, tol)
+        return jnp.where(plateau, Status.DIVERGING, jnp.where(hidden, Status.STALLED, Status.CONVERGED))
 
     suspect = active & ~preconditioner.sound
-    return suspect & jax.lax.cond(any_lane(suspect), look, lambda: jnp.array(False))
+    status = jax.lax.cond(any_lane(suspect), lambda: look().astype(jnp.int32), lambda: jnp.int32(Status.CONVERGED))
+    return jnp.where(suspect, status, Status.CONVERGED)
+
+
+def _could_gain(problem: Problem, point: Point, direction: Array, change: Array, energy: Array, tol: Array) -> Array:
+    """Taken on the change in the scores, the slope is far more exact than the gradient."""
+    design = problem.design
+    sizes = design.extent.at[: design.features].add(design.remoteness)
+    rounding = 2 * problem.eps * (abs(direction) * sizes).sum() * jnp.linalg.norm(point.residuals)
+    slope = jnp.maximum(abs((point.residuals * change).sum()) - rounding, 0)
+    return slope**2 > 4 * jnp.maximum(tol, 1e-8) * abs(point.residuals).sum() * energy
 
 
 def curves_down(

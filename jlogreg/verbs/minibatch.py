@@ -57,7 +57,7 @@ def fit_batches(
         rule = read_method(keywords, call.dtype).solver
         if not call.plain:
             raise TypeError("fit_batches reads its data from Python, so it cannot run under jit, grad or vmap.")
-        if not isinstance(rule, UpdateRule) or not rule.needs_smooth:
+        if not isinstance(rule, UpdateRule) or rule.builtin:
             raise TypeError("fit_batches needs an optax optimiser, such as solver=optax.adam(1e-2).")
         if keywords.score_term is not None:
             raise ValueError("score_term sees all the scores at once, so it cannot be split into minibatches.")

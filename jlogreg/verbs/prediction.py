@@ -32,6 +32,10 @@ class Predictor(NamedTuple):
     schema: Schema
     call: Call
 
+    @staticmethod
+    def of(fit: Any, call: Call) -> "Predictor":
+        return Predictor(fit.coef, fit.intercept, fit.link, fit.schema, call)
+
     @property
     def lanes(self) -> tuple[int, ...]:
         return self.coef.shape[: -1 - len(self.schema.class_axis)]

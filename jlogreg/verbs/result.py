@@ -11,7 +11,7 @@ from jlogreg._terms import static
 from jlogreg.boundary.arrays import namespace
 from jlogreg.boundary.assemble import Schema
 from jlogreg.boundary.frames import Names
-from jlogreg.boundary.precision import Call, call_in
+from jlogreg.boundary.precision import call_in
 from jlogreg.links import Link
 from jlogreg.solvers.status import Status
 from jlogreg.verbs import display, summary
@@ -74,13 +74,13 @@ class Fit:
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The scores, after any leading axes: `(n,)` for two classes or ordered ones, and `(n, K)` otherwise."""
         with call_in() as call:
-            scores = self._predictor(call).scores(X, offset)
+            scores = Predictor.of(self, call).scores(X, offset)
             return scores.swapaxes(-1, -2) if self.schema.class_axis else scores
 
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """The probabilities of `classes`: `(n, K)`, after any leading axes."""
         with call_in() as call:
-            predictor = self._predictor(call)
+            predictor = Predictor.of(self, call)
             return predictor.probabilities(predictor.scores(X, offset)).swapaxes(-1, -2)
 
     def predict(self, X: Any, offset: Any = None, *, threshold: Any = None) -> Any:
@@ -89,7 +89,7 @@ class Fit:
         With two classes and a `threshold`, the positive class is chosen where its probability is above that.
         """
         with call_in() as call:
-            predictor = self._predictor(call)
+            predictor = Predictor.of(self, call)
             positions, undefined = predictor.choices(predictor.scores(X, offset), threshold)
         if not call.plain:
             return traced_labels(self.classes, positions, undefined)
@@ -129,6 +129,3 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return display.html_table(*summary.overview(self))
-
-    def _predictor(self, call: Call) -> Predictor:
-        return Predictor(self.coef, self.intercept, self.link, self.schema, call)

@@ -12,6 +12,7 @@ from jlogreg.boundary.frames import is_sparse, read_features
 from jlogreg.boundary.precision import Call, call_in
 from jlogreg.verbs import display
 from jlogreg.verbs.inference.coordinates import Coordinates
+from jlogreg.verbs.prediction import Predictor
 from jlogreg.verbs.result import Fit
 
 _CHUNK_ENTRIES = 2**22
@@ -78,7 +79,7 @@ def probability_intervals(fit: Fit, errors: ScoreErrors, X: Any, offset: Any, le
     with call_in() as call:
         if not call.plain:
             raise TypeError("predict_interval needs known data: call it outside jit, grad and vmap.")
-        predictor = fit._predictor(call)
+        predictor = Predictor.of(fit, call)
         scores = predictor.scores(X, offset)
         shape = (scores.shape[-1], len(fit.classes), len(errors.levels))
         limits.check_size("The derivatives of the probabilities", shape, "Predict for fewer rows at a time.")
@@ -120,7 +121,7 @@ def _jacobian(fit: Fit, scores: jax.Array) -> jax.Array:
     """`(K, n, m)`. Moving an intercept moves one score of every row."""
 
     def probabilities(shift: jax.Array) -> jax.Array:
-        predictor = fit._predictor(Call(False, scores.dtype))._replace(intercept=fit.intercept + shift)
+        predictor = Predictor.of(fit, Call(False, scores.dtype))._replace(intercept=fit.intercept + shift)
         return predictor.probabilities(scores if fit.schema.multiclass == "ordinal" else scores + shift[:, None])
 
     return jax.jacfwd(probabilities)(jnp.zeros_like(fit.intercept))
