@@ -18,7 +18,6 @@ from jlogreg.solvers.preconditioner import Preconditioner
 
 SCORE_TOLERANCE = 0.01
 WEIGHT_TOLERANCE = 1e-3
-_AMPLE = 0.01  # A point that is within this share of the tolerances is left where it is.
 
 
 class Goal(NamedTuple):
@@ -34,6 +33,8 @@ class Solved(NamedTuple):
 
     theta: Array
     scores: Array
+    end: Array  # Exactly on any kinks that the step reaches. It includes a blind step, which the others leave out.
+    slope: Array
     gain: Array
     certain: Array
     products: Array
@@ -64,20 +65,23 @@ class Expansion(NamedTuple):
         """The gain that a fresh preconditioner would see in the gradient's rounding errors alone."""
         return jnp.where(self.fresh, factor.shortfall_of(self.noise), 0)
 
-    def bounded(self, trust: Array, theta: Array, remainder: Array, shortfall: Array) -> tuple[Array, Array]:
-        """Whether the rest of a step, as the preconditioner sees it, is sure not to matter; and amply so."""
+    def blind_trust(self, factor: Preconditioner) -> Any:
+        """The trust under which the preconditioner's own step may end a path's fit, at no product to check it."""
+        if self.goal.hasty is None or len(factor.root) > 1 or self.problem.score_term is not None:
+            return None
+        overshoot = preconditioning.excess(self.problem, factor, self.curvature) - 1
+        return self.trust(factor) / jnp.maximum(overshoot, 1) ** 2
+
+    def bounded(self, trust: Array, theta: Array, remainder: Array, shortfall: Array) -> Array:
+        """Whether the rest of a step, as the preconditioner sees it, is sure not to matter."""
         design, sizes = self.problem.design, abs(theta) + self.least
         units = jnp.pad(design.scale, (0, design.shape[1] - design.features), constant_values=np.inf)
         weights = jnp.where(jnp.isfinite(units), sizes, 0)
         largest = jnp.fmin(jnp.minimum(weights.max(), 1), (weights / units).max() * units)
         # An outlier turns a negligible change in a weight into a large one in its score.
         limits = SCORE_TOLERANCE / (3 * plan(self.problem).stride * design.extent)
-        small = (abs(remainder) <= trust * limits).all()
-
-        def within(share: Array) -> Array:
-            return (shortfall <= share * self.allowed) & (abs(remainder) <= share * WEIGHT_TOLERANCE * largest).all()
-
-        return small & within(trust), small & within(_AMPLE * trust)
+        limits = jnp.minimum(WEIGHT_TOLERANCE * largest, limits)
+        return (shortfall <= trust * self.allowed) & (abs(remainder) <= trust * limits).all()
 
     def solve(
         self,
@@ -95,12 +99,12 @@ class Expansion(NamedTuple):
         problem, allowed, trust = self.problem, self.allowed, self.trust(factor)
         layout = plan_for(problem, self.any_lane)
         lone = self.any_lane is alone and self.goal.hasty is None
-        noise_shortfall = self.noise_shortfall(factor)
+        noise_shortfall, blind = self.noise_shortfall(factor), self.blind_trust(factor) if problem.smooth else None
 
         def judge(progress: Progress) -> Need:
             # Along collinear columns the preconditioner magnifies rounding errors. Chasing them would diverge.
             only_noise = (abs(progress.residual) <= self.noise).all() | (progress.shortfall <= noise_shortfall)
-            bounded, ample = self.bounded(trust, origin + progress.solution, progress.remainder, progress.shortfall)
+            bounded = self.bounded(trust, origin + progress.solution, progress.remainder, progress.shortfall)
             first = progress.first + gained
             forcing = jnp.minimum(0.1, first / self.scale)
             rough = progress.shortfall <= jnp.maximum(forcing * first, 0.03 * jnp.maximum(trust, 0.01) * allowed)
@@ -108,13 +112,18 @@ class Expansion(NamedTuple):
             polished = layout.rough or not lone or progress.shortfall <= 1e-4 * first + problem.eps * self.scale
             enough = jnp.where(gained + progress.gain > 2 * allowed, rough, bounded & polished)
             enough = only_noise | astray(progress) | (enough & (not self.goal.exact))
-            unmoved = (progress.steps == 0) & ~(ample & (problem.smooth and not lone))
+            unmoved = progress.steps == 0
+            if blind is not None:
+                unmoved &= ~self.bounded(blind, origin, progress.remainder, progress.shortfall)
             return Need(step=~enough | unmoved, residual=~enough, sure=bounded | only_noise)
 
         most, hessian = factor.patience(layout, self.fresh), self.hessian.preconditioned(problem, factor, origin)
         found = conjugate_gradients(problem, hessian, -gradient, judge, most, active, self.any_lane)
         sure = found.sure & ~found.curved_down
-        return Solved(found.solution, found.scores, found.gain, sure, found.steps, found.steps >= most)
+        end = origin + jnp.where(sure & (found.steps == 0), found.remainder, found.solution)
+        return Solved(
+            found.solution, found.scores, end, -found.gain, found.gain, sure, found.steps, found.steps >= most
+        )
 
 
 def expand(

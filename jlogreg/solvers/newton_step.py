@@ -14,7 +14,7 @@ from jlogreg.solvers.proximal_step import proximal_step
 class Step(NamedTuple):
     theta: Array
     scores: Array
-    end: Array  # The point plus the step, exactly on any kinks that it reaches.
+    end: Array  # Where a fit that passes the verdict ends, exactly on any kinks.
     slope: Array  # The objective's along the step, taking the nonsmooth term as linear between the two ends.
     decrement: Array  # Twice the fall of the objective that the quadratic model predicts.
     gradient: Array
@@ -32,16 +32,15 @@ def newton_step(
     unpenalised = here.curvature.penalty == 0
     if problem.smooth:
         found = here.solve(preconditioner, point.theta, here.gradient, active)
-        end, slope, at_rounding = point.theta + found.theta, -found.gain, (abs(here.gradient) <= here.noise).all()
+        at_rounding = (abs(here.gradient) <= here.noise).all()
     else:
-        found, last, at_rounding, preconditioner = proximal_step(here, preconditioner, active)
-        end, slope = last.theta, last.slope
-        unpenalised &= ~problem.held(end)
+        found, at_rounding, preconditioner = proximal_step(here, preconditioner, active)
+        unpenalised &= ~problem.held(found.end)
     step = Step(
         theta=found.theta,
         scores=found.scores,
-        end=end,
-        slope=slope,
+        end=found.end,
+        slope=found.slope,
         decrement=found.gain,
         gradient=here.gradient,
         least=here.least,

@@ -121,6 +121,14 @@ def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fres
     return discount * jnp.clip(jnp.where(preconditioner.sound & watched, jnp.minimum(rows, penalty), 0), floor, 1)
 
 
+def excess(problem: Problem, preconditioner: Preconditioner, now: Curvature) -> Array:
+    """A number `T` such that the Hessian is at most about `T` times a preconditioner that is one block."""
+    then, small = preconditioner.built_on, preconditioner.negligible
+    rows = ((problem.design.thin(now.rows) + small) / (then.rows + small)).max()
+    total = preconditioner.diagonal * then.mass + then.penalty
+    return rows + jnp.where(now.penalty > then.penalty, (now.penalty - then.penalty) / total, 0).max()
+
+
 def refreshed(
     problem: Problem, point: Point, now: Curvature, old: Preconditioner, due: Array, any_lane: AnyLane
 ) -> Preconditioner:

@@ -5,6 +5,8 @@ proximal gradient steps do. Conjugate gradients on the exact Hessian then finish
 own step will do.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -21,10 +23,18 @@ from jlogreg.solvers.quadratic import Iterate, Quadratic, find_face, follow_face
 _MOST_FACES = 25
 
 
+class _Tally(NamedTuple):
+    """How the solves on all faces went. See `Solved`."""
+
+    certain: Array
+    products: Array
+    exhausted: Array
+
+
 def proximal_step(
     here: Expansion, preconditioner: Preconditioner, active: Array
-) -> tuple[Solved, Iterate, Array, Preconditioner]:
-    """Returns the step, its end, whether the point is optimal to rounding, and the factor on the end's face."""
+) -> tuple[Solved, Array, Preconditioner]:
+    """Returns the step, whether the point is optimal to rounding, and the factor on the face of the step's end."""
     problem, theta, gradient, hessian = here.problem, here.point.theta, here.gradient, here.hessian
     model = Quadratic.at(
         problem,
@@ -38,51 +48,47 @@ def proximal_step(
             + (change * hessian.of_penalty(change)).sum()
         ),
     )
-    origin, none = model.origin(theta, here.point.scores), jnp.zeros((), jnp.int32)
-    no = jnp.array(False)
-    walk, total = (
-        Walk(origin, preconditioner, active, active, none),
-        Solved(theta, origin.image, origin.fall, no, none, no),
-    )
+    origin, none, no = model.origin(theta, here.point.scores), jnp.zeros((), jnp.int32), jnp.array(False)
+    walk, tally = Walk(origin, preconditioner, active, active, none), _Tally(no, none, no)
     if len(preconditioner.root) == 1:
         near = Near(here.noise, here.allowed)
         guess, found, factor = gram_model.minimise(
             problem, preconditioner, theta, gradient, near, active, here.any_lane
         )
-        shifted = ~model.same_face(guess.theta, theta)
+        shifted, trust = ~model.same_face(guess.theta, theta), here.blind_trust(factor)
+        blind = no if trust is None else found & here.bounded(trust, theta, guess.theta - theta, 2 * guess.fall)
         # Where the optimum is not unique, rounding alone moves weights along it, and on and off their kinks.
         drifting = found & ~factor.sound & (2 * guess.fall < jnp.minimum(here.noise_shortfall(factor), here.allowed))
-        walk, total = _adopt(here, model, guess, shifted, walk._replace(preconditioner=factor), total)
+        walk, tally = _adopt(here, model, guess, shifted, walk._replace(preconditioner=factor, going=active & ~blind))
     else:
-        shifted, found, drifting = ~model.same_face(model.proximal_point(origin), theta), ~no, no
+        guess, found, blind, drifting = origin, ~no, no, no
+        shifted = ~model.same_face(model.proximal_point(origin), theta)
         walk = walk._replace(at=find_face(model, origin, 4, 100, active & shifted, here.any_lane))
-    walk, total = jax.lax.while_loop(
-        lambda state: here.any_lane(state[0].going), lambda state: _next_face(here, model, *state), (walk, total)
+    walk, tally = jax.lax.while_loop(
+        lambda state: here.any_lane(state[0].going), lambda state: _next_face(here, model, *state), (walk, tally)
     )
     end, free = walk.at, walk.preconditioner.face.free
-    step = total._replace(
+    step = Solved(
         theta=end.theta - theta,
         scores=end.image,
+        end=jnp.where(blind, guess.theta, end.theta),
+        slope=end.slope,
         gain=jnp.maximum(2 * end.fall, -end.slope),
-        certain=total.certain & found,
+        certain=blind | (tally.certain & found),
+        products=tally.products,
+        exhausted=tally.exhausted,
     )
     at_rest = (abs(free * (gradient + problem.nonsmooth.slope(theta))) <= here.noise).all()
     at_rest &= found & ~shifted & model.same_face(end.theta, theta)
-    return step, end, at_rest | drifting, walk.preconditioner
+    return step, at_rest | drifting, walk.preconditioner
 
 
-def _adopt(
-    here: Expansion, model: Quadratic, guess: Iterate, shifted: Array, walk: Walk, total: Solved
-) -> tuple[Walk, Solved]:
+def _adopt(here: Expansion, model: Quadratic, guess: Iterate, shifted: Array, walk: Walk) -> tuple[Walk, _Tally]:
     """Move the Gram matrix's step to the exact model, pulled back if it overshoots. The walk goes on if need be."""
-    origin, any_lane, hasty = walk.at, here.any_lane, here.goal.hasty
+    origin, going, hasty = walk.at, walk.going, here.goal.hasty
     change = guess.theta - origin.theta
     # On the point's own face, the first step of conjugate gradients would repeat the guess.
-    wanted, sure = walk.going & (shifted | (not here.problem.polyhedral)), jnp.array(False)
-    if hasty is not None:
-        sure, ample = here.bounded(here.trust(walk.preconditioner), guess.theta, change, 2 * guess.fall)
-        walk = walk._replace(going=walk.going & ~(ample & ~shifted))
-        wanted = walk.going & (wanted | hasty)
+    wanted = going & (shifted | (not here.problem.polyhedral) | (False if hasty is None else hasty))
 
     def measured() -> tuple[Iterate, Array]:
         image = model.image(change)
@@ -92,20 +98,17 @@ def _adopt(
         adopted = model.moved(origin, theta, guess.normal, length * image, length**2 * energy)[0]
         return adopted, energy / (change * guess.image).sum()
 
-    at, ratio = jax.lax.cond(any_lane(wanted), measured, lambda: (origin, jnp.ones_like(guess.fall)))
-    going = walk.going
+    at, ratio = jax.lax.cond(here.any_lane(wanted), measured, lambda: (origin, jnp.ones_like(guess.fall)))
+    tally = _Tally(jnp.array(False), jnp.zeros((), jnp.int32), wanted & (ratio > 4) & (guess.fall > model.rounding))
     if hasty is not None:
+        sure = here.bounded(here.trust(walk.preconditioner), guess.theta, change, 2 * guess.fall)
+        tally = tally._replace(certain=sure, products=2 * (going & ~sure).astype(jnp.int32))
         # Another turn does about as much as exact products would, unless the verdict hangs on this one.
-        faithful = hasty & (abs(ratio - 1) < 0.4) & (sure | (2 * guess.fall > here.allowed))
-        going &= ~faithful
-        total = total._replace(certain=sure, products=walk.going * jnp.where(sure, 0, 2).astype(jnp.int32))
-    at = _with_gradient(model, origin, at, any_lane(going & wanted))
-    return walk._replace(at=at, going=going), total._replace(
-        exhausted=wanted & (ratio > 4) & (guess.fall > model.rounding)
-    )
+        going &= ~(hasty & (abs(ratio - 1) < 0.4) & (sure | (2 * guess.fall > here.allowed)))
+    return walk._replace(at=_with_gradient(model, origin, at, here.any_lane(going & wanted)), going=going), tally
 
 
-def _next_face(here: Expansion, model: Quadratic, walk: Walk, total: Solved) -> tuple[Walk, Solved]:
+def _next_face(here: Expansion, model: Quadratic, walk: Walk, tally: _Tally) -> tuple[Walk, _Tally]:
     problem, nonsmooth, at, going = here.problem, model.nonsmooth, walk.at, walk.going
     face = nonsmooth.face(at.theta, at.normal, model.steps)
     factor = on_face(problem, walk.preconditioner, at.theta, face, going)
@@ -126,12 +129,12 @@ def _next_face(here: Expansion, model: Quadratic, walk: Walk, total: Solved) -> 
     # A face is worth another solve if the verdict hangs on it, or if kinks cost much of the step.
     worthwhile = (new.fall <= here.allowed) | (step.gain / 2 - (new.fall - at.fall) > 0.1 * new.fall)
     again = going & ~whole & worthwhile & (walk.faces + 1 < _MOST_FACES)
-    total = total._replace(
-        certain=jnp.where(going, step.certain & whole, total.certain),
-        products=jnp.maximum(total.products, step.products),
-        exhausted=total.exhausted | (going & step.exhausted),
+    tally = _Tally(
+        certain=jnp.where(going, step.certain & whole, tally.certain),
+        products=jnp.maximum(tally.products, step.products),
+        exhausted=tally.exhausted | (going & step.exhausted),
     )
-    return Walk(_with_gradient(model, at, new, here.any_lane(again)), factor, whole, again, walk.faces + 1), total
+    return Walk(_with_gradient(model, at, new, here.any_lane(again)), factor, whole, again, walk.faces + 1), tally
 
 
 def _with_gradient(model: Quadratic, old: Iterate, new: Iterate, needed: Array) -> Iterate:
