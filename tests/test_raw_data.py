@@ -159,3 +159,12 @@ def test_float32_does_not_take_a_lopsided_dummy_for_separation():
     X, y = table(*SIZES["sampled"])
     X[:, 0] = np.isin(np.arange(len(y)), [*np.flatnonzero(y)[:60], np.flatnonzero(1 - y)[0]])
     assert_same_model(jl.fit(X, y, C=INF, dtype="float32"), logistic_optimum(X, y, INF), 1e-3)
+
+
+def test_float32_owns_up_to_a_gain_between_columns_that_it_cannot_tell_apart():
+    X, y = table(5000, 4)
+    X[:, 1] = X[:, 0] + 1e-5 * X[:, 1]  # The second column's effect now hides in a difference.
+    with pytest.warns(jl.ConvergenceWarning, match="float64"):
+        jl.fit(X, y, C=INF, dtype="float32")
+    X[:, 1] = X[:, 0] + X[:, 2]
+    assert jl.fit(X, y, C=INF, dtype="float32").converged

@@ -169,3 +169,10 @@ def test_new_values_compile_nothing(call, monkeypatch):
     for k in range(3):
         assert call(k).converged.all()
     assert len(traces) == 1
+
+
+def test_tables_of_similar_length_compile_at_most_twice(monkeypatch):
+    traces, verdict = [], driver.verdict
+    monkeypatch.setattr(driver, "verdict", lambda *arguments: traces.append(1) or verdict(*arguments))
+    assert all(jl.fit(*table(rows, 13)).converged for rows in range(500, 550))
+    assert 1 <= len(traces) <= 2

@@ -111,7 +111,7 @@ def _preferred_lanes(problem: Problem, method: Method, count: int) -> int:
         return 1
     if not problem.smooth:
         return 1 if design.entries < 2**23 else _LANES // 2
-    return 1 if design.entries < 2**18 else _LANES if count <= 200 else 2 * _LANES
+    return 1 if design.entries < 2**20 else _LANES if count <= 200 else 2 * _LANES
 
 
 def _in_order(count: int, blocks: int, size: int) -> np.ndarray:

@@ -1,0 +1,77 @@
+"""Each way of following a path, judged by the optimality conditions or by SciPy."""
+
+import jax
+import numpy as np
+import pytest
+from reference import assert_optimal, assert_same_model, logistic_optimum, newton_step, table
+
+import jlogreg as jl
+from jlogreg.penalties import l1
+from jlogreg.solvers import roots
+from jlogreg.verbs import stretches
+
+slow = pytest.mark.slow
+Cs = np.logspace(-5, 2, 31)
+
+
+def assert_within_tol(path, X, y):
+    for fit in path:
+        step, gap = newton_step(X, y, fit.coef, fit.intercept, fit.C)
+        assert fit.converged and gap <= 1e-8 * fit.objective and abs(step).max() < 0.01
+
+
+def test_stretches_come_back_in_the_order_given(monkeypatch):
+    X, y = table(900, 6)
+    shuffled, lengths, program = np.random.default_rng(0).permutation(Cs), [], stretches.programs.path
+    monkeypatch.setattr(stretches, "thread_count", lambda _: 2)
+    monkeypatch.setattr(stretches.programs, "path", lambda *given: lengths.append(len(given[2])) or program(*given))
+    path = jl.path(X, y, shuffled)
+    assert lengths == [16, 16] and (shuffled == path.C).all()
+    for fit in path:
+        assert_same_model(fit, logistic_optimum(X, y, fit.C), 1e-4)
+
+
+@slow
+@pytest.mark.parametrize("rows", [3000, 27_000], ids=["one by one", "in blocks"])
+def test_a_ridge_path_with_every_level_and_outliers(rows):
+    rng = np.random.default_rng(0)
+    X, y = table(rows, 30)
+    X = np.c_[X * rng.standard_t(2, (rows, 1)), np.eye(10)[np.minimum(rng.geometric(0.5, rows), 10) - 1]]
+    assert_within_tol(jl.path(X, y, Cs), X, y)
+
+
+def test_a_vmap_over_C_reaches_each_optimum_and_fails_bad_lanes_alone():
+    X, y = table()
+    given = np.random.default_rng(0).permutation(np.r_[Cs, -1, np.nan, np.inf])
+    with jax.enable_x64(True):
+        fits = jax.tree.map(np.asarray, jax.vmap(lambda C: jl.fit(X, y, C=C))(given))
+    assert ((fits.status == jl.Status.INVALID_INPUT) == ~(given > 0)).all() and np.isnan(fits.coef[~(given > 0)]).all()
+    assert_within_tol(fits[given > 0], X, y)
+    cold = jl.path(X, y, Cs, warm_start=False)
+    assert fits.n_iter.sum() < cold.n_iter.sum()
+
+
+@slow
+def test_a_lasso_path_on_which_weights_come_and_go():
+    X, y = table(330, 280)
+    X[:, 1:] += 0.8 * X[:, :-1]
+    path = jl.path(X, y, penalty=l1)
+    assert_optimal(path, X, y, 1, tolerance=1e-5)
+    assert ((path.coef[:-1] != 0) & (path.coef[1:] == 0)).any()
+
+
+@slow
+def test_a_softmax_lasso_whose_optimum_is_not_unique():
+    X, y = table(130, 8, classes=4)
+    assert_optimal(jl.path(X, y, 60, penalty=l1), X, y, 1)
+
+
+def test_an_updated_root_inverts_the_new_face():
+    rng = np.random.default_rng(0)
+    columns = rng.normal(size=(40, 12)) * 10 ** rng.uniform(-2, 2, 12)
+    matrix, (old, new) = columns.T @ columns, rng.random((2, 12)) < 0.6
+    assert (old & ~new).any() and (new & ~old).any()
+    with jax.enable_x64(True):
+        root = roots.inverse_root((matrix * old * old[:, None])[None], np.float64(1e-15), 1.0)[0][0]
+        root = np.asarray(roots.moved_to(root, jax.numpy.asarray(matrix), old, new, 0.0))
+    np.testing.assert_allclose((root.T @ root)[np.ix_(new, new)], np.linalg.inv(matrix[np.ix_(new, new)]), rtol=1e-7)
