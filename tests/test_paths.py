@@ -75,3 +75,19 @@ def test_an_updated_root_inverts_the_new_face():
         root = roots.inverse_root((matrix * old * old[:, None])[None], np.float64(1e-15), 1.0)[0][0]
         root = np.asarray(roots.moved_to(root, jax.numpy.asarray(matrix), old, new, 0.0))
     np.testing.assert_allclose((root.T @ root)[np.ix_(new, new)], np.linalg.inv(matrix[np.ix_(new, new)]), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "model", [{"penalty": l1}, pytest.param({"multiclass": "ordinal"}, marks=slow)], ids=["lasso", "ordinal"]
+)
+def test_a_coarse_grid_on_raw_and_nearly_separated_columns(model):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_t(2, (150, 6))
+        z = 10 * X @ rng.normal(size=6) + rng.logistic(size=150)
+        y = np.searchsorted(np.quantile(z, [0.5] if "penalty" in model else [0.2, 0.25, 0.9]), z)
+        X *= 10 ** rng.uniform(-1, 3, 6)
+        path = jl.path(X, y, np.logspace(-6, 6, 8), **model)
+        assert path.converged.all()
+        if "penalty" in model:
+            assert_optimal(path, X, y, 1)

@@ -25,7 +25,7 @@ class Goal(NamedTuple):
 
     tol: Array
     exact: bool  # Full precision, even far from the optimum.
-    hasty: Any  # None for a lone fit. On a path, whether the start is still taken to be close.
+    hasty: Any  # None off a path. On one, whether the start is still taken to be close.
 
 
 class Solved(NamedTuple):
@@ -99,7 +99,8 @@ class Expansion(NamedTuple):
         problem, allowed, trust = self.problem, self.allowed, self.trust(factor)
         layout = plan_for(problem, self.any_lane)
         lone = self.any_lane is alone and self.goal.hasty is None
-        noise_shortfall, blind = self.noise_shortfall(factor), self.blind_trust(factor) if problem.smooth else None
+        noise_shortfall = self.noise_shortfall(factor)
+        blind = self.blind_trust(factor) if problem.smooth else None
 
         def judge(progress: Progress) -> Need:
             # Along collinear columns the preconditioner magnifies rounding errors. Chasing them would diverge.

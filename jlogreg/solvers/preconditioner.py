@@ -1,7 +1,7 @@
 """An approximate inverse Hessian, with a running measure of how far it can be trusted.
 
-It only ever speeds conjugate gradients up: gradients and Hessian products stay exact. So it may be built
-in float32, on a sample of the rows, and be reused until rebuilding costs less than the iterations it wastes.
+Gradients stay exact, and so do the Hessian products that it speeds up. So it may be built in float32, on a sample of
+the rows, and be reused until rebuilding costs less than the iterations it wastes.
 """
 
 from typing import Any, NamedTuple
@@ -29,7 +29,7 @@ class Preconditioner(NamedTuple):
     sound: Array  # It resolves every direction: none is lost to rounding or missing from the sample.
     debt: Array  # Hessian products spent since it was built, beyond one for each Newton step.
     exact: Any  # A rough build has failed, so later ones use every row at full precision.
-    gram: Any = None  # With a nonsmooth term: the matrix, which is factored anew on each face.
+    gram: Any = None  # With a nonsmooth term: the matrix, whose factor follows the face.
     face: Any = None
 
     def apply(self, problem: Problem, vector: Array) -> Array:
