@@ -36,6 +36,8 @@ def as_array(name: str, value: Any) -> Any:
     """A NumPy array of any dtype, or a tracer. It may alias `value`."""
     if type(value) is np.ndarray or isinstance(value, jax.core.Tracer):
         return value
+    if type(value) is float:  # Such as C. The questions below would cost a small fit a twentieth of its time.
+        return np.asarray(value)
     if isinstance(value, list | tuple) and traced(value):
         return jnp.asarray(value)
     if hasattr(value, "tocsr"):

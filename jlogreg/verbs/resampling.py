@@ -84,10 +84,10 @@ def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.nd
     def refit(drawn: np.ndarray) -> Estimate:
         return refits.checked((refits.path if C.ndim else refits.fits)(drawn, C), drawn, C)
 
-    if C.ndim:
-        paths = zip(chunks(total, 1, "Resamples", show), side_by_side(refit, shares, refits.task.problem), strict=True)
-        return jax.tree.map(lambda *parts: np.stack(parts), *(path for _, path in paths))
     problem = refits.task.problem
+    if C.ndim:
+        paths = zip(chunks(total, 1, "Resamples", show), side_by_side(refit, shares, problem), strict=True)
+        return jax.tree.map(lambda *parts: np.stack(parts), *(path for _, path in paths))
     # A size that does not depend on the number of resamples lets a trial run compile for the real one.
     per_lane = (problem.design.entries + 32 * len(problem.weights)) * problem.n_scores
     size = int(np.clip(_CHUNK_ENTRIES // per_lane, 1, _MOST_LANES))
@@ -96,5 +96,5 @@ def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.nd
         np.stack(list(itertools.islice(shares, size))).take(np.arange(size), axis=0, mode="clip")
         for _ in range(0, total, size)
     )
-    fits = zip(chunks(total, size, "Resamples", show), side_by_side(refit, blocks, refits.task.problem), strict=True)
+    fits = zip(chunks(total, size, "Resamples", show), side_by_side(refit, blocks, problem), strict=True)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *(fit for _, fit in fits))

@@ -86,7 +86,7 @@ def cross_validate(
         task = task._replace(problem=jax.device_put(task.problem))
         refits, scorer = Refits(task, method, units), Scorer(task, units, metric)
         shares = itertools.chain([np.ones(len(y))], (fold.kept(len(y)) for fold in parts))
-        paths = side_by_side(lambda kept: refits.path(kept, Cs), shares, refits.task.problem)
+        paths = side_by_side(lambda kept: refits.path(kept, Cs), shares, task.problem)
         path = reported(as_fit(next(paths), Cs, task, call), task, call)
         rows = np.flatnonzero(units.live)
         training = _scored(scorer, path, rows, (units.weights * units.factors)[rows], len(rows), None)
