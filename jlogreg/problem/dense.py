@@ -76,10 +76,8 @@ class Dense(Design):
     def sampled(self, stride: int) -> "Dense":
         """Set every `stride`-th row aside, in float32."""
         rows = self._runs(jax.lax.stop_gradient(self.matrix), stride, 0).astype(jnp.float32)
-        # Without the barriers, which pin the layout, XLA transposes several times over.
-        flat = jax.lax.optimization_barrier(rows.ravel())
-        sample = jax.lax.optimization_barrier(flat.reshape(rows.shape).T.ravel()).reshape(rows.shape[::-1])
-        return replace(self, sample=sample, sample_stride=stride)
+        # Without the barrier XLA transposes every row first.
+        return replace(self, sample=jax.lax.optimization_barrier(rows).T, sample_stride=stride)
 
     def thin(self, by_row: Array) -> Array:
         return self._runs(by_row, self.stride, by_row.ndim - 1)
