@@ -52,10 +52,12 @@ class Encoding:
         return all(column.levels is None for column in self.columns)
 
 
-def learn_encoding(frame: nw.DataFrame[Any], live: np.ndarray | None, drop_first: bool, intercept: bool) -> Encoding:
+def learn_encoding(
+    frame: nw.DataFrame[Any], schema: nw.Schema, live: np.ndarray | None, drop_first: bool, intercept: bool
+) -> Encoding:
     """Only the levels of `live` rows count. With no intercept, one column keeps its first level in its place."""
     columns, spanned = [], intercept
-    for name, dtype in frame.schema.items():
+    for name, dtype in schema.items():
         levels = None if _is_plain_number(dtype) else _learn_levels(frame.get_column(name), live)
         columns.append(Column(name, levels, int(levels is not None and drop_first and spanned)))
         spanned = spanned or levels is not None
@@ -66,16 +68,15 @@ def learn_encoding(frame: nw.DataFrame[Any], live: np.ndarray | None, drop_first
     return encoding
 
 
-def encode(frame: nw.DataFrame[Any], encoding: Encoding, live: Any = None) -> np.ndarray:
+def encode(frame: nw.DataFrame[Any], schema: nw.Schema, encoding: Encoding, live: Any) -> np.ndarray:
     """The matrix, which may alias the frame. A row that is not `live` may hold anything, and then gets NaN."""
-    if encoding.numeric and tuple(frame.columns) == encoding.names:
-        dtypes = set(frame.schema.values())
+    if encoding.numeric and tuple(schema) == encoding.names:
+        dtypes = set(schema.values())
         if len(dtypes) == 1 and _is_plain_number(dtypes.pop()):
             whole = frame.to_numpy()  # Often a view, where going by columns would copy.
             if whole.dtype.kind in "biuf":
                 return whole
-    present = set(frame.columns)
-    absent = [column.name for column in encoding.columns if column.name not in present]
+    absent = [column.name for column in encoding.columns if column.name not in schema]
     if absent:
         raise ValueError(f"X lacks columns that the model was fitted on: {absent[:20]}.")
     shape = len(frame), len(encoding.names)

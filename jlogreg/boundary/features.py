@@ -153,12 +153,11 @@ def _fill(
         chunk[:, :-1] = X[part]
         chunk[:, -1] = 0
         chunk -= shifts[:size]
-        chunk *= factors[:size]
         if live is not None:
             chunk[~live[part]] = 0
-        matrix[part] = chunk
+        np.multiply(chunk, factors[:size], out=matrix[part])
         np.maximum(extents[:size], np.abs(chunk, out=chunk), out=extents[:size])
-    return extents.max(0)
+    return extents.max(0) * factors[0]
 
 
 def refuse_non_finite(X: np.ndarray, names: Names | None, live: Any = None) -> None:

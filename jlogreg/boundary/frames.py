@@ -55,8 +55,9 @@ def read_features(
     table = read_table(X, canonical)
     if not isinstance(table, nw.DataFrame):
         return table, None
-    encoding = expected or learn_encoding(table, live if settled else None, drop_first, intercept)
-    return encode(table, encoding, live if settled else False), encoding
+    schema = table.schema  # Slow to ask of pandas.
+    encoding = expected or learn_encoding(table, schema, live if settled else None, drop_first, intercept)
+    return encode(table, schema, encoding, live if settled else False), encoding
 
 
 def _as_csr(X: Any, canonical: bool) -> Any:

@@ -267,7 +267,9 @@ class Problem:
         return self.loss.formula(self.user_shape(z + _OFF_THE_KINK), self.user_shape(y), *extra).astype(self.dtype)
 
     def _by_row(self, function: Callable[..., Any], scores: Array) -> Any:
-        return jax.vmap(function, in_axes=(1, 1, 0), out_axes=-1)(scores, self.targets, self.row_data)
+        # XLA would otherwise lift every function of the targets out of the loops, and store each for every row.
+        scores, targets = jax.lax.optimization_barrier((scores, self.targets))
+        return jax.vmap(function, in_axes=(1, 1, 0), out_axes=-1)(scores, targets, self.row_data)
 
     def _weighted(self, by_row: Array) -> Array:
         return jnp.where(self.weights > 0, self.weights * by_row, 0)

@@ -36,6 +36,8 @@ def newton_step(
     else:
         found, at_rounding, preconditioner = proximal_step(here, preconditioner, active)
         unpenalised &= ~problem.held(found.end)
+    if problem.ordinal:  # Every class has rows, so thresholds can run away only along with weights.
+        unpenalised &= unpenalised[:, : problem.design.features].any()
     step = Step(
         theta=found.theta,
         scores=found.scores,

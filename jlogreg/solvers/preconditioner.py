@@ -189,6 +189,8 @@ def _build(problem: Problem, point: Point, now: Curvature | None, old: Precondit
     now = now or curvature_at(problem, point, problem.row_curvature(point.scores))
     now = Curvature(jnp.maximum(now.rows, 0), jnp.maximum(now.penalty, 0), now.mass)
     hessian, mass = loss_blocks(problem, point, now.rows, old.exact)
+    if layout.size == 1 and problem.smooth and problem.design.in_blocks and width > problem.design.shape[0]:
+        hessian = _in_step_with(now.penalty.reshape(hessian.shape), hessian)
     of_loss = abs(jnp.diagonal(hessian, axis1=1, axis2=2)).reshape(m, width)
     hessian += penalty_blocks(problem, point.theta, now.penalty)
     if layout.blocks < m:
@@ -206,6 +208,19 @@ def _build(problem: Problem, point: Point, now: Curvature | None, old: Precondit
     diagonal = jnp.diagonal(hessian, axis1=1, axis2=2)[:, None]
     gram = jnp.where(np.eye(layout.size, dtype=bool) & (diagonal <= 0), _typical(problem, new), hessian)
     return new._replace(gram=gram, face=old.face._replace(key=jnp.full_like(old.face.key, np.nan)))
+
+
+def _in_step_with(penalty: Array, diagonal: Array) -> Array:
+    """Make a wide table's diagonal a multiple of the penalty's, wherever it nearly is one.
+
+    Steps then stay in the span of the rows. Outside it there is only the penalty, whose curvature is far smaller.
+    """
+    logs = jnp.log(diagonal / penalty)
+    usual = jnp.where(jnp.isfinite(logs), logs, 0).sum() / jnp.isfinite(logs).sum()
+    return jnp.where(abs(logs - usual) < _BAND, jnp.exp(usual) * penalty, diagonal)
+
+
+_BAND = 1.5
 
 
 def _typical(problem: Problem, preconditioner: Preconditioner) -> Array:

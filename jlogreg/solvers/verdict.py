@@ -34,7 +34,7 @@ def verdict(
     slack = jnp.clip(jnp.sqrt(tol / default_tol(problem.dtype)), 1, 100)
     units = jnp.stack([jnp.ones_like(problem.design.scale), 1 / problem.design.scale])[:, None]
     change, size = (
-        abs(theta[:, : problem.design.features] * units).max((1, 2), initial=0)
+        abs(theta[:, : problem.design.features] * units).reshape(2, -1).max(1, initial=0)
         for theta in (step.theta, abs(point.theta) + step.least)
     )
     weights_settled = (change <= slack * WEIGHT_TOLERANCE * size).all()
