@@ -62,8 +62,9 @@ def test_a_lasso_path_on_which_weights_come_and_go():
 
 @slow
 def test_a_softmax_lasso_whose_optimum_is_not_unique():
-    X, y = table(130, 8, classes=4)
-    assert_optimal(jl.path(X, y, 60, penalty=l1), X, y, 1)
+    for seed in [*range(12), 186, 252]:  # Rounding decides which of these are hard.
+        X, y = table(130, 8, classes=4, seed=seed)
+        assert_optimal(jl.path(X, y, 60, penalty=l1), X, y, 1)
 
 
 def test_an_updated_root_inverts_the_new_face():

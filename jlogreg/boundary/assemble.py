@@ -49,7 +49,7 @@ class Schema:
 
 
 class Task(NamedTuple):
-    problem: Problem  # One-vs-rest keeps a row of targets per class here, until `by_class` splits them.
+    problem: Problem
     schema: Schema
     link: Link
     absent: list[Any]
@@ -116,6 +116,7 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
         valid=rules.valid,
         bounds=bounds,
         standardize=bool(model.standardize),
+        one_vs_rest=not binary and model.multiclass == "ovr",
     )
     schema = Schema(Classes.of(rows.classes), encoding, "binary" if binary else model.multiclass, offset is not None)
     problem = sharding.placed_like(X, problem) if spread and call.plain else problem
@@ -145,10 +146,10 @@ def _check_ordinal(y: Any, model: Model, rows: Rows, rules: Rules) -> None:
 
 
 def with_functions(task: Task, model: Model, dtype: Any) -> Task:
-    problem, ovr = task.problem, task.schema.multiclass == "ovr"
-    scores, classes = (1, 1) if ovr else (problem.n_scores, len(problem.targets))
+    problem = task.problem
+    scores, classes = (1, 1) if problem.one_vs_rest else (problem.n_scores, len(problem.targets))
     loss, link = functions.read_loss(model, scores, classes, problem.row_data, dtype)
-    shape = (scores,) * (problem.softmax and not ovr) + (problem.design.features,)
+    shape = (scores,) * (problem.softmax and not problem.one_vs_rest) + (problem.design.features,)
     penalty = read_penalty(model.penalty, shape, problem.bounds is not None, dtype)
     score_term = functions.read_score_term(model.score_term, problem.design.shape[0], scores, dtype)
     return task._replace(problem=replace(problem, loss=loss, penalty=penalty, score_term=score_term), link=link)

@@ -52,6 +52,7 @@ class Problem:
     units: Any = None  # What `theta` is multiplied by before it is penalised.
     shift_free: Any = None  # Adding one number to all the scores of a row changes nothing.
     standardize: bool = static(False)
+    one_vs_rest: bool = static(False)  # It stands for a binary problem per class. Solvers see those one by one.
     on_path: bool = static(False)  # It is solved for many Cs in turn, so that costly preparation pays.
 
     def prepared(self) -> "Problem":
@@ -74,7 +75,11 @@ class Problem:
     def of_class(self, index: Any) -> "Problem":
         """The binary problem of one class against the rest."""
         offset = None if self.offset is None else self.offset[index][None]
-        return replace(self, targets=self.targets[index][None], offset=offset)
+        return replace(self, targets=self.targets[index][None], offset=offset, one_vs_rest=False)
+
+    def first_part(self) -> "Problem":
+        """A problem of the kind that a solver will see."""
+        return self.of_class(0) if self.one_vs_rest else self
 
     def by_class(self, function: Callable[..., Any], *per_class: Any) -> Any:
         """Map `function(problem, *per_class)` over the binary problems of one-vs-rest."""
@@ -258,6 +263,10 @@ class Problem:
     def centred(self, theta: Array) -> Array:
         """Remove the shift across classes that softmax cannot see."""
         return theta - self.centred_columns() * theta.mean(0) if self.softmax else theta
+
+    def visible(self, change: Array) -> Array:
+        """A change in the scores, less its shift across classes if the loss cannot see that."""
+        return change - self.shift_free * change.mean(0) if self.softmax else change
 
     def _kinked_value(self, theta: Array) -> Array | float:
         return 0.0 if self.penalty.kinks is None else self.nonsmooth.value(theta)

@@ -52,11 +52,14 @@ def _diagonal(operator: Operator, pattern: np.ndarray, like: Array) -> Array:
     return jax.lax.scan(lambda total, probe: (total + part(probe), None), jnp.zeros_like(like), probes)[0]
 
 
-def loss_blocks(problem: Problem, point: Point, rows: Array, exact: Any) -> tuple[Array, Array]:
+def loss_blocks(problem: Problem, point: Point, now: Curvature, exact: Any) -> tuple[Array, Array]:
     """The blocks of the loss's Hessian, and the total curvature of the rows behind them."""
-    layout, design, m = plan(problem), problem.design, problem.theta_shape[0]
+    layout, design, (m, width), rows = plan(problem), problem.design, problem.theta_shape, now.rows
     if layout.size == 1:
-        return design.squares(rows).reshape(-1, 1, 1), rows.sum()
+        squares = design.squares(rows)
+        if problem.smooth and design.in_blocks and width > design.shape[0]:
+            squares = _in_step_with(now.penalty, squares)
+        return squares.reshape(-1, 1, 1), rows.sum()
     if isinstance(design, Thresholds):
         return design.hessian(problem.row_curvature(point.scores))[None], rows.sum()
     weights = rows
@@ -80,6 +83,16 @@ def loss_blocks(problem: Problem, point: Point, rows: Array, exact: Any) -> tupl
         pair[np.triu_indices(m)] = np.arange(len(weights))
         grams = grams[np.maximum(pair, pair.T)].transpose(0, 2, 1, 3)
     return grams.reshape(layout.blocks, layout.size, layout.size), mass
+
+
+def _in_step_with(penalty: Array, diagonal: Array) -> Array:
+    """Make a wide table's diagonal a multiple of the penalty's, wherever it nearly is one.
+
+    Steps then stay in the span of the rows. Outside it there is only the penalty, whose curvature is far smaller.
+    """
+    logs = jnp.log(diagonal / penalty)
+    usual = jnp.where(jnp.isfinite(logs), logs, 0).sum() / jnp.isfinite(logs).sum()
+    return jnp.where(abs(logs - usual) < 1.5, jnp.exp(usual) * penalty, diagonal)
 
 
 def penalty_blocks(problem: Problem, theta: Array, diagonal: Array) -> Array:

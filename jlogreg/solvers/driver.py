@@ -80,10 +80,13 @@ def run(
             gradient = step.gradient + state.preconditioner.times(point.theta - old.point.theta)
             gradient -= jax.grad(problem.penalty_value)(point.theta)
             state = state._replace(gradient=jnp.where(running, gradient, old.gradient))
+        # A stale preconditioner may be all that keeps a point from being verified.
+        again = active & (move.status == Status.STALLED) & ~step.fresh
         return state._replace(
             point=point,
+            preconditioner=state.preconditioner.spent(again),
             memory=move.memory,
-            status=jnp.where(active, move.status, status).astype(jnp.int32),
+            status=jnp.where(active & ~again, move.status, status).astype(jnp.int32),
             n_iter=old.n_iter + active * steps,
             hit_nan=jnp.where(active, move.hit_nan, old.hit_nan),
             clock=old.clock + steps,

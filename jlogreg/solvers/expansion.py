@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
-from jlogreg.solvers import preconditioner as preconditioning
+from jlogreg.solvers import staleness
 from jlogreg.solvers.conjugate import Hessian, Need, Progress, conjugate_gradients
 from jlogreg.solvers.curvature import Curvature, curvature_at
 from jlogreg.solvers.flags import AnyLane, alone
 from jlogreg.solvers.plan import plan, plan_for
-from jlogreg.solvers.preconditioner import Preconditioner
+from jlogreg.solvers.preconditioner import Preconditioner, refreshed
 
 SCORE_TOLERANCE = 0.01
 WEIGHT_TOLERANCE = 1e-3
@@ -59,7 +59,7 @@ class Expansion(NamedTuple):
         return self.goal.tol * self.scale
 
     def trust(self, factor: Preconditioner) -> Array:
-        return preconditioning.trust(self.problem, factor, self.curvature, self.fresh)
+        return staleness.trust(self.problem, factor, self.curvature, self.fresh)
 
     def noise_shortfall(self, factor: Preconditioner) -> Array:
         """The gain that a fresh preconditioner would see in the gradient's rounding errors alone."""
@@ -69,7 +69,7 @@ class Expansion(NamedTuple):
         """The trust under which the preconditioner's own step may end a path's fit, at no product to check it."""
         if self.goal.hasty is None or len(factor.root) > 1 or self.problem.score_term is not None:
             return None
-        overshoot = preconditioning.excess(self.problem, factor, self.curvature) - 1
+        overshoot = staleness.excess(self.problem, factor, self.curvature) - 1
         return self.trust(factor) / jnp.maximum(overshoot, 1) ** 2
 
     def bounded(self, trust: Array, theta: Array, remainder: Array, shortfall: Array) -> Array:
@@ -136,7 +136,7 @@ def expand(
     of_rows = problem.row_curvature(point.scores)
     curvature = curvature_at(problem, point, of_rows)
     due = active & (old.worn_out(plan_for(problem, any_lane)) | goal.exact)
-    preconditioner = preconditioning.refreshed(problem, point, curvature, old, due, any_lane)
+    preconditioner = refreshed(problem, point, curvature, old, due, any_lane)
 
     # The objective's own size means nothing once a constant is added to the loss; that of its slopes does.
     slopes = abs(point.residuals).sum()

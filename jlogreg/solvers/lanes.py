@@ -63,9 +63,7 @@ def run_lane(problem: Problem, method: Method, start: Any, memory: Any, any_lane
     if set_size(problem, method):
         return run_on_sets(problem, method, start, memory, any_lane)
     found, preconditioner = run(problem, method, start, memory, any_lane)
-    return found, preconditioner._replace(
-        debt=jnp.where(found.status == Status.CONVERGED, preconditioner.debt, jnp.inf)
-    )
+    return found, preconditioner.spent(found.status != Status.CONVERGED)
 
 
 def _any_lane(value: Array) -> Array:

@@ -21,6 +21,7 @@ class Step(NamedTuple):
     least: Any  # This and `scale` are the `Expansion`'s.
     scale: Array
     certain: Array  # The exact Newton step is known to differ from this one by nothing that matters.
+    fresh: Array  # Its preconditioner was built at this point.
     at_rounding: Array  # The gradient is no larger than its own rounding error.
     unpenalised: Array  # Marks the entries of `theta` that no penalty holds back.
 
@@ -48,6 +49,7 @@ def newton_step(
         least=here.least,
         scale=here.scale,
         certain=found.certain,
+        fresh=here.fresh,
         at_rounding=at_rounding,
         unpenalised=unpenalised,
     )

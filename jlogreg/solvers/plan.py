@@ -50,7 +50,7 @@ def plan_for(problem: Problem, any_lane: AnyLane) -> Plan:
 def with_sample(problem: Problem) -> Problem:
     """Set aside the rows that every rough build for this problem, in every lane, will use."""
     design, (blocks, size, *_) = problem.design, plan(problem)
-    if not isinstance(design, Dense) or size == 1 or design.shape[0] * size**2 * blocks < 2e5:
+    if not isinstance(design, Dense) or size == 1 or design.shape[0] * size**2 * blocks < 1e6:
         return problem
     # A build serves many points of a path. Under L1 it also stands in for the Hessian there.
     per_weight = (36 if problem.smooth else 100) if problem.on_path else 14 if problem.smooth else 30

@@ -1,4 +1,4 @@
-"""An approximate inverse Hessian, with a running measure of how far it can be trusted.
+"""An approximate inverse Hessian, with a running measure of when to rebuild it.
 
 Gradients stay exact, and so do the Hessian products that it speeds up. So it may be built in float32, on a sample of
 the rows, and be reused until rebuilding costs less than the iterations it wastes.
@@ -47,7 +47,7 @@ class Preconditioner(NamedTuple):
     @property
     def stiffness(self) -> Array:
         """The diagonal of `gram`, shaped like `theta`. It is positive."""
-        return jnp.diagonal(self.gram, axis1=1, axis2=2).reshape(self.diagonal.shape)
+        return roots.diagonal(self.gram).reshape(self.diagonal.shape)
 
     def worn_out(self, layout: Plan) -> Array:
         return (self.debt >= jnp.where(self.exact, layout.exact_cost, layout.cost) - 1) | ~self.sound
@@ -60,9 +60,13 @@ class Preconditioner(NamedTuple):
         when_fresh = jnp.where(layout.rough & ~self.exact, layout.exact_cost + 10, most)
         return jnp.where(fresh, when_fresh, jnp.minimum(when_fresh, layout.cost + 8))
 
+    def spent(self, flag: Array) -> "Preconditioner":
+        """Have it rebuilt before its next use, if the flag is set."""
+        return self._replace(debt=jnp.where(flag, np.inf, self.debt))
+
     def after(self, products: Array, exhausted: Array, fresh: Array) -> "Preconditioner":
         """Take note of how a solve went."""
-        debt = jnp.where(exhausted, np.inf, self.debt + jnp.maximum(products - 1, 0))
+        debt = self.spent(exhausted).debt + jnp.maximum(products - 1, 0)
         # Only a ridge holds collinear columns, such as every level of a category. float32 may not resolve it.
         blurred = ~self.sound & (self.built_on.penalty[:, :-1] > 0).all()
         return self._replace(debt=debt, exact=self.exact | (fresh & (exhausted | blurred)))
@@ -88,45 +92,6 @@ def unbuilt(problem: Problem) -> Preconditioner:
         return nothing
     face = jax.eval_shape(lambda: problem.nonsmooth.face(*[zeros(*shape)] * 3))
     return nothing._replace(gram=root, face=jax.tree.map(jnp.zeros_like, face))
-
-
-def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fresh: Array) -> Array:
-    """A number `t` in [0, 1] such that the Hessian is at least about `t` times the preconditioner.
-
-    The Newton step is then at most `1 / t` times what the preconditioner makes of the gradient. Without
-    this, a stale preconditioner would hide a direction that has since gone flat.
-    """
-    layout, then = plan(problem), preconditioner.built_on
-    penalised = then.penalty > 0
-    penalty = jnp.where(penalised, jnp.maximum(now.penalty, 0) / then.penalty, 1).min()
-    # The penalty alone bounds the Hessian from below, whatever the rows do.
-    total = preconditioner.diagonal * then.mass + then.penalty
-    share = jnp.where(problem.design.empty, 1, now.penalty / total) * problem.penalty.separable
-    if preconditioner.face is not None:
-        # A norm bounds how far its weights can go, so the gap is at most about the root of the shortfall.
-        held = ~problem.nonsmooth.untouched(share) & (problem.penalty.kinks is not None) & (layout.blocks > 1)
-        share = jnp.where(preconditioner.face.free, jnp.where(held, jnp.fmax(share, 1e-4), share), 1)
-    share = share[:, : problem.design.features].min(initial=1)
-    floor = jnp.where(share > 0, share, 0)
-    sampled = problem.design.thin(now.rows)
-    # The preconditioner leaves negative curvature out, so it overstates a non-convex Hessian.
-    net = 1 if problem.convex else layout.stride * sampled.sum() / (now.mass + 1e-30)
-    discount = jnp.clip(net, 0, 1) ** 4
-    if layout.blocks > 1:
-        return discount * jnp.minimum(floor, 1)
-    small = preconditioner.negligible
-    rows = ((jnp.maximum(sampled, 0) + small) / (then.rows + small)).min()
-    # An exact build also holds rows outside the sample, which are not being watched.
-    watched = fresh | ~preconditioner.exact | (layout.stride == 1)
-    return discount * jnp.clip(jnp.where(preconditioner.sound & watched, jnp.minimum(rows, penalty), 0), floor, 1)
-
-
-def excess(problem: Problem, preconditioner: Preconditioner, now: Curvature) -> Array:
-    """A number `T` such that the Hessian is at most about `T` times a preconditioner that is one block."""
-    then, small = preconditioner.built_on, preconditioner.negligible
-    rows = ((problem.design.thin(now.rows) + small) / (then.rows + small)).max()
-    total = preconditioner.diagonal * then.mass + then.penalty
-    return rows + jnp.where(now.penalty > then.penalty, (now.penalty - then.penalty) / total, 0).max()
 
 
 def refreshed(
@@ -188,10 +153,8 @@ def _build(problem: Problem, point: Point, now: Curvature | None, old: Precondit
     layout, (m, width) = plan(problem), problem.theta_shape
     now = now or curvature_at(problem, point, problem.row_curvature(point.scores))
     now = Curvature(jnp.maximum(now.rows, 0), jnp.maximum(now.penalty, 0), now.mass)
-    hessian, mass = loss_blocks(problem, point, now.rows, old.exact)
-    if layout.size == 1 and problem.smooth and problem.design.in_blocks and width > problem.design.shape[0]:
-        hessian = _in_step_with(now.penalty.reshape(hessian.shape), hessian)
-    of_loss = abs(jnp.diagonal(hessian, axis1=1, axis2=2)).reshape(m, width)
+    hessian, mass = loss_blocks(problem, point, now, old.exact)
+    of_loss = abs(roots.diagonal(hessian)).reshape(m, width)
     hessian += penalty_blocks(problem, point.theta, now.penalty)
     if layout.blocks < m:
         # Curvature along the shift that softmax cannot see makes the matrix invertible; `apply` removes it again.
@@ -205,22 +168,9 @@ def _build(problem: Problem, point: Point, now: Curvature | None, old: Precondit
     hessian = jnp.where(jnp.isfinite(hessian), hessian, 0)
     if problem.smooth:
         return _factored(problem, new, hessian)
-    diagonal = jnp.diagonal(hessian, axis1=1, axis2=2)[:, None]
+    diagonal = roots.diagonal(hessian)[:, None]
     gram = jnp.where(np.eye(layout.size, dtype=bool) & (diagonal <= 0), _typical(problem, new), hessian)
     return new._replace(gram=gram, face=old.face._replace(key=jnp.full_like(old.face.key, np.nan)))
-
-
-def _in_step_with(penalty: Array, diagonal: Array) -> Array:
-    """Make a wide table's diagonal a multiple of the penalty's, wherever it nearly is one.
-
-    Steps then stay in the span of the rows. Outside it there is only the penalty, whose curvature is far smaller.
-    """
-    logs = jnp.log(diagonal / penalty)
-    usual = jnp.where(jnp.isfinite(logs), logs, 0).sum() / jnp.isfinite(logs).sum()
-    return jnp.where(abs(logs - usual) < _BAND, jnp.exp(usual) * penalty, diagonal)
-
-
-_BAND = 1.5
 
 
 def _typical(problem: Problem, preconditioner: Preconditioner) -> Array:

@@ -13,8 +13,8 @@ def inverse_root(blocks: Array, jitter: Array, typical: Array) -> tuple[Array, A
 
     `typical` stands in for a diagonal entry of 0.
     """
-    diagonal = abs(jnp.diagonal(blocks, axis1=1, axis2=2))
-    scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, typical))
+    sizes = abs(diagonal(blocks))
+    scale = jax.lax.rsqrt(jnp.where(sizes > 0, sizes, typical))
     if blocks.shape[-1] == 1:
         return scale[:, :, None], jnp.array(True)
     eye = jnp.eye(blocks.shape[-1], dtype=blocks.dtype)
@@ -30,6 +30,11 @@ def inverse_root(blocks: Array, jitter: Array, typical: Array) -> tuple[Array, A
     damping, lower = jax.lax.while_loop(failed, attempt, (jitter / 30, jnp.full_like(scaled, np.nan)))
     root = jax.lax.linalg.triangular_solve(lower, jnp.broadcast_to(eye, lower.shape), left_side=True, lower=True)
     return root * scale[:, None, :], damping * inverse_diagonal(root).max() < 0.1
+
+
+def diagonal(blocks: Array) -> Array:
+    """As a slice, which compiles faster than the gather in `jnp.diagonal`."""
+    return blocks.reshape(len(blocks), -1)[:, :: blocks.shape[-1] + 1]
 
 
 def inverse_diagonal(root: Array) -> Array:

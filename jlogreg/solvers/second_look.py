@@ -36,9 +36,7 @@ def along_flattest(
         direction = jnp.where(dead.any(), problem.centred(dead * _arbitrary(problem)), direction)
         # Rounding leaks into the other entries, where an outlier would magnify it.
         direction = jnp.where(abs(direction) > 1e-5 * abs(direction).max(), direction, 0)
-        change = jnp.where(problem.weights > 0, problem.design.scores(direction), 0)
-        if problem.softmax:  # A shift of all the classes is no change.
-            change -= problem.shift_free * change.mean(0)
+        change = problem.visible(jnp.where(problem.weights > 0, problem.design.scores(direction), 0))
         bent = problem.score_curvature(point.scores, problem.row_curvature(point.scores))(change)
         energy = abs((bent * change).sum())
         cost = energy + abs((point.residuals * change).sum(0)).sum() * abs(change).max()

@@ -49,7 +49,7 @@ def verdict(
 
     def movement() -> Array:
         counted = (problem.weights > 0) | (problem.score_term is not None)
-        return jnp.where(counted, abs(step.scores) / jnp.maximum(1, 1e-4 * abs(point.scores)), 0).max()
+        return jnp.where(counted, abs(problem.visible(step.scores)) / jnp.maximum(1, 1e-4 * abs(point.scores)), 0).max()
 
     stirs = (step.theta != 0).any()
     moved = jax.lax.cond(any_lane((near | escaping) & stirs), movement, lambda: stirs.astype(peak.dtype))

@@ -29,7 +29,7 @@ def fit(X: Any, y: Any, *, C: Any = 1.0, init: Any = None, **model: Any) -> Fit:
     with call_in(keywords.dtype) as call:
         C, task = read_C("C", C, 0, call.dtype), read_task(X, y, keywords, call)
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
-        program = partial(programs.fit, task.problem, C=C, init=start, ovr=task.schema.multiclass == "ovr")
+        program = partial(programs.fit, task.problem, C=C, init=start)
         estimate = watched(program, task.problem, bound_method(keywords, task, call), 1, call, keywords.progress)
         return reported(as_fit(estimate, C, task, call), task, call)
 
@@ -50,9 +50,8 @@ def path(X: Any, y: Any, Cs: Any = 100, *, warm_start: bool = True, **model: Any
         (Cs, size), task = read_Cs(Cs, call), read_task(X, y, keywords, call)
         check_result_size(size, task, "Use fewer Cs.")
         Cs = grid_of(task, size, call) if Cs is None else Cs
-        ovr = task.schema.multiclass == "ovr"
         solve = partial(solve_stretches, call=call) if warm_start else partial(programs.path, warm_start=False)
-        program = partial(solve, task.problem, Cs=Cs, ovr=ovr)
+        program = partial(solve, task.problem, Cs=Cs)
         estimate = watched(program, task.problem, bound_method(keywords, task, call), len(Cs), call, keywords.progress)
         return reported(as_fit(estimate, Cs, task, call), task, call)
 
@@ -72,7 +71,5 @@ def trace(X: Any, y: Any, *, steps: int, C: Any = 1.0, init: Any = None, **model
         C, task = read_C("C", C, 0, call.dtype), read_task(X, y, keywords, call)
         check_result_size(steps + 1, task, "Use fewer steps.")
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
-        ovr = task.schema.multiclass == "ovr"
-        return as_fit(
-            programs.trace(task.problem, bound_method(keywords, task, call), C, start, ovr, steps), C, task, call
-        )
+        estimate = programs.trace(task.problem, bound_method(keywords, task, call), C, start, steps)
+        return as_fit(estimate, C, task, call)

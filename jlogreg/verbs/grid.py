@@ -34,17 +34,17 @@ def grid(X: Any, y: Any, size: int = 100, **model: Any) -> Any:
 
 
 def grid_of(task: Task, size: int, call: Call) -> Any:
-    problem, ovr = task.problem if call.plain else jax.lax.stop_gradient(task.problem), task.schema.multiclass == "ovr"
+    problem = task.problem if call.plain else jax.lax.stop_gradient(task.problem)
     xp, share = np if call.plain else jnp, np.linspace(0, 1, size) if size > 1 else np.array([0.5])
-    first, span = (np.nan, 0) if problem.penalty.kinks is None else _first_entry(problem, ovr, size, call)
+    first, span = (np.nan, 0) if problem.penalty.kinks is None else _first_entry(problem, size, call)
     low, high = first, first + span
     if not (call.plain and np.isfinite(first)):
-        smooth = call.returned(_log_range(problem.of_class(0) if ovr else problem))
+        smooth = call.returned(_log_range(problem.first_part()))
         low, high = (xp.where(xp.isfinite(first), *ends) for ends in zip((low, high), smooth, strict=True))
     return xp.exp(low + (high - low) * share).astype(call.dtype)
 
 
-def _first_entry(problem: Problem, ovr: bool, size: int, call: Call) -> tuple[Any, Any]:
+def _first_entry(problem: Problem, size: int, call: Call) -> tuple[Any, Any]:
     """The log C below which the kinks hold their weights, if there is one, and the length of a useful range above."""
     method = read_method(Model(tol=1e-13 if call.dtype == np.float64 else None), call.dtype)
     xp, margin = np if call.plain else jnp, 1e-7 if call.dtype == np.float64 else 1e-3
@@ -53,9 +53,9 @@ def _first_entry(problem: Problem, ovr: bool, size: int, call: Call) -> tuple[An
     for _ in range(_MOST_ROUNDS if call.plain else 1):
         # The path's own program fits the null model, which spares compiling another. It skips a C of NaN.
         Cs = xp.where(np.arange(size) == 0, xp.exp(first), np.nan).astype(call.dtype)
-        null = solve_stretches(problem, method, Cs, ovr, call)
+        null = solve_stretches(problem, method, Cs, call)
         parameters = jax.tree.map(lambda leaf: leaf[0], call.returned((null.coef, null.intercept)))
-        entry, span, moving = call.returned(_entry(problem, parameters, xp.asarray(first, call.dtype), ovr))
+        entry, span, moving = call.returned(_entry(problem, parameters, xp.asarray(first, call.dtype)))
         # Weights that only the smooth part penalises move with C, and move the entry with them.
         if not call.plain or not (moving and np.isfinite(entry) and abs(entry - margin - first) > margin / 2):
             break
@@ -63,10 +63,10 @@ def _first_entry(problem: Problem, ovr: bool, size: int, call: Call) -> tuple[An
     return entry - margin, span
 
 
-@jax.jit(static_argnums=3)
-def _entry(problem: Problem, null: Parameters, log_C: Array, ovr: bool) -> tuple[Array, Array, Array]:
-    if ovr:
-        entries, spans, moving = problem.by_class(lambda lane, part: _entry(lane, part, log_C, False), null)
+@jax.jit
+def _entry(problem: Problem, null: Parameters, log_C: Array) -> tuple[Array, Array, Array]:
+    if problem.one_vs_rest:
+        entries, spans, moving = problem.by_class(lambda lane, part: _entry(lane, part, log_C), null)
         return jnp.nanmin(entries), spans[0], moving.any()
     problem = problem.prepared()
     design, theta, at = problem.design, problem.from_user(null), problem.at(jnp.exp(log_C))

@@ -39,7 +39,7 @@ def check(task: Task, units: Units, groups: Any, metric: Metric) -> None:
             f"folds='approx_loo' would leave no row of class {units.classes[observations == 1].tolist()[0]!r} to "
             "train on, since it has only one. Give fold ids, with -1 for that row."
         )
-    scores = 1 if task.schema.multiclass == "ovr" else task.problem.n_scores
+    scores = task.problem.first_part().n_scores
     check_size("The curvatures behind folds='approx_loo'", (4, len(units.weights), scores, scores), CURE)
 
 
@@ -53,8 +53,8 @@ class LeaveOneOut(NamedTuple):
 
     @staticmethod
     def of(task: Task, units: Units) -> "LeaveOneOut":
-        problem, ovr = task.problem, task.schema.multiclass == "ovr"
-        problems = [problem.of_class(k) for k in range(problem.n_scores)] if ovr else [problem]
+        problem = task.problem
+        problems = [problem.of_class(k) for k in range(problem.n_scores)] if problem.one_vs_rest else [problem]
         columns = column_reader(problem.design, len(units.weights))
         removed = units.live / np.maximum(units.counts, 1)
         if not units.balanced:

@@ -1,7 +1,6 @@
 """`fit_batches`: an optax optimiser on minibatches, judged on all the rows like any other solver."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -64,15 +63,12 @@ def fit_batches(
         C, (stream, y, keywords) = read_C("C", C, 0, call.dtype), open_stream(X, y, keywords)
         with lend(stream) as stream.token:
             task = read_task(stream, y, keywords, call)
-            ovr = task.schema.multiclass == "ovr"
-            start = _train(
-                task.problem, stream, rule, C, ovr, min(size, stream.shape[0]), epochs, rng, keywords.progress
-            )
+            start = _train(task.problem, stream, rule, C, min(size, stream.shape[0]), epochs, rng, keywords.progress)
             finite = all(np.isfinite(np.asarray(part)).all() for part in start)
             method = read_method(
                 replace(keywords, solver=None, max_iter=keywords.max_iter if finish else 0), call.dtype
             )
-            estimate = call.returned(programs.fit(task.problem, method, C, start, ovr))
+            estimate = call.returned(programs.fit(task.problem, method, C, start))
             steps = estimate.n_iter + epochs * -(-stream.shape[0] // size)
             status = estimate.status if finite else np.int32(Status.UNSTABLE)
             result = as_fit(estimate._replace(status=status, n_iter=steps), C, task, call)
@@ -84,7 +80,6 @@ def _train(
     stream: Stream,
     rule: UpdateRule,
     C: Any,
-    ovr: bool,
     size: int,
     epochs: int,
     rng: np.random.Generator,
@@ -112,11 +107,11 @@ def _train(
         )
 
     outline = batch_of(np.arange(size), np.zeros((size, features + 1), problem.dtype))
-    rule = rule.bind(lambda: jax.eval_shape(lambda batch: batch.of_class(0) if ovr else batch, outline))  # type: ignore[assignment]
-    memory = _begin(outline, rule, theta, ovr)
+    rule = rule.bind(lambda: jax.eval_shape(Problem.first_part, outline))  # type: ignore[assignment]
+    memory = _begin(outline, rule, theta)
     for _ in chunks(epochs, 1, "Epochs", show) if epochs else ():
         for rows, block in stream.minibatches(size, rng):
-            memory = _step(batch_of(rows, block), rule, memory, ovr)
+            memory = _step(batch_of(rows, block), rule, memory)
     return jax.tree.map(np.asarray, _in_users_units(problem, outline, memory[0]))
 
 
@@ -125,15 +120,15 @@ def _prepare(problem: Problem) -> tuple[Array, Array]:
     return problem.prepared().units, problem.origin()
 
 
-@partial(jax.jit, static_argnums=3)
-def _begin(batch: Problem, rule: UpdateRule, theta: Array, ovr: bool) -> Any:
+@jax.jit
+def _begin(batch: Problem, rule: UpdateRule, theta: Array) -> Any:
     parameters = batch.to_user(theta)
-    return parameters, (jax.vmap(rule.init) if ovr else rule.init)(parameters)
+    return parameters, (jax.vmap(rule.init) if batch.one_vs_rest else rule.init)(parameters)
 
 
-@partial(jax.jit, static_argnums=3)
-def _step(batch: Problem, rule: UpdateRule, memory: Any, ovr: bool) -> Any:
-    return batch.by_class(rule.update, *memory) if ovr else rule.update(batch, *memory)
+@jax.jit
+def _step(batch: Problem, rule: UpdateRule, memory: Any) -> Any:
+    return batch.by_class(rule.update, *memory) if batch.one_vs_rest else rule.update(batch, *memory)
 
 
 @jax.jit

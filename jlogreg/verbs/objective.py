@@ -38,14 +38,14 @@ def objective(X: Any, y: Any, *, C: Any = 1.0, **model: Any) -> Callable[[Any, A
             parameters = read_parameters(
                 "(coef, intercept)", coef, intercept, schema=task.schema, features=features, dtype=call.dtype
             )
-            value = _value(task.problem, C.astype(call.dtype), parameters, task.schema.multiclass == "ovr")
+            value = _value(task.problem, C.astype(call.dtype), parameters)
             return np.asarray(value)[()] if call.plain else value
 
     return evaluate
 
 
-@jax.jit(static_argnums=3)
-def _value(problem: Problem, C: Array, parameters: tuple[Array, Array], ovr: bool) -> Array:
+@jax.jit
+def _value(problem: Problem, C: Array, parameters: tuple[Array, Array]) -> Array:
     def of(lane: Problem, parameters: tuple[Array, Array]) -> Array:
         lane = lane.prepared().at(C)
         value = lane.value(lane.from_user(parameters))
@@ -53,4 +53,4 @@ def _value(problem: Problem, C: Array, parameters: tuple[Array, Array], ovr: boo
             value += jnp.where((parameters[0] < lane.bounds[0]) | (parameters[0] > lane.bounds[1]), jnp.inf, 0).max()
         return jnp.where(lane.valid, value, jnp.nan)
 
-    return problem.by_class(of, parameters).sum() if ovr else of(problem, parameters)
+    return problem.by_class(of, parameters).sum() if problem.one_vs_rest else of(problem, parameters)

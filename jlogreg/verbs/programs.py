@@ -28,13 +28,13 @@ class Estimate(NamedTuple):
     n_iter: Any
 
 
-@partial(jax.jit, static_argnames="ovr")
-def fit(problem: Problem, method: Method, C: Array, init: Start, ovr: bool) -> Estimate:
-    return _each_class(lambda lane, start: _fit(lane.at(C), method, start), problem, method, init, ovr)
+@jax.jit
+def fit(problem: Problem, method: Method, C: Array, init: Start) -> Estimate:
+    return _each_class(lambda lane, start: _fit(lane.at(C), method, start), problem, method, init)
 
 
-@partial(jax.jit, static_argnames=("ovr", "warm_start"))
-def path(problem: Problem, method: Method, Cs: Array, ovr: bool, warm_start: bool) -> Estimate:
+@partial(jax.jit, static_argnames="warm_start")
+def path(problem: Problem, method: Method, Cs: Array, warm_start: bool) -> Estimate:
     continued = warm_start and method.solver.second_order
 
     def along(lane: Problem, start: Array | None) -> Estimate:
@@ -43,29 +43,29 @@ def path(problem: Problem, method: Method, Cs: Array, ovr: bool, warm_start: boo
         found = solve_path(*jax.lax.stop_gradient((lane, method, lane.at(Cs).strength, start)))
         return jax.vmap(lambda C, solution: _estimate(lane.at(C), solution))(Cs, found)
 
-    return _each_class(along, replace(problem, on_path=continued), method, None, ovr)
+    return _each_class(along, replace(problem, on_path=continued), method, None)
 
 
-@partial(jax.jit, static_argnames=("ovr", "steps"))
-def trace(problem: Problem, method: Method, C: Array, init: Start, ovr: bool, steps: int) -> Estimate:
+@partial(jax.jit, static_argnames="steps")
+def trace(problem: Problem, method: Method, C: Array, init: Start, steps: int) -> Estimate:
     def steps_of(lane: Problem, start: Array | None) -> Estimate:
         lane = lane.at(C)
         found = record(*jax.lax.stop_gradient((lane, method, start)), steps)
         return jax.vmap(partial(_estimate, lane))(found)
 
-    return _each_class(steps_of, problem, method, init, ovr)
+    return _each_class(steps_of, problem, method, init)
 
 
-def one_lane(problem: Problem, ovr: bool, second_order: bool) -> Problem:
+def one_lane(problem: Problem, second_order: bool) -> Problem:
     """The shapes of the problem that a solver will be handed."""
 
     def lane(problem: Problem) -> Problem:
-        return _prepared(problem.of_class(0) if ovr else problem, second_order).at(jnp.ones((), problem.dtype))
+        return _prepared(problem.first_part(), second_order).at(jnp.ones((), problem.dtype))
 
     return jax.eval_shape(lane, problem)
 
 
-def _each_class(run: Callable[..., Estimate], problem: Problem, method: Method, init: Start, ovr: bool) -> Estimate:
+def _each_class(run: Callable[..., Estimate], problem: Problem, method: Method, init: Start) -> Estimate:
     def from_init(lane: Problem, init: Start) -> Estimate:
         lane = _prepared(lane, method.solver.second_order)
         if init is not None:
@@ -77,7 +77,7 @@ def _each_class(run: Callable[..., Estimate], problem: Problem, method: Method, 
         nudge = 1e-7 * np.cos(np.arange(m * width)).reshape(m, width) * (np.arange(width) < lane.design.features)
         return run(lane, lane.origin() + nudge.astype(lane.dtype))
 
-    if not ovr:
+    if not problem.one_vs_rest:
         return from_init(problem, init)
     each = problem.by_class(from_init, init)
     return Estimate(

@@ -23,19 +23,15 @@ class Refits(NamedTuple):
     method: Method
     units: Units
 
-    @property
-    def ovr(self) -> bool:
-        return self.task.schema.multiclass == "ovr"
-
     def path(self, shares: np.ndarray, Cs: np.ndarray) -> Estimate:
         """The path on these shares of the rows. It fails as invalid if they lack a class."""
         weights, valid = self._lanes(shares[None])
         lane = replace(self.task.problem, weights=weights[0], valid=valid[0])
-        return jax.tree.map(np.asarray, programs.path(lane, self.method, Cs, self.ovr, True))
+        return jax.tree.map(np.asarray, programs.path(lane, self.method, Cs, True))
 
     def fits(self, shares: np.ndarray, C: np.ndarray) -> Estimate:
         """A fit for each row of `shares`."""
-        return jax.tree.map(np.asarray, _fits(self.task.problem, self.method, C, *self._lanes(shares), self.ovr))
+        return jax.tree.map(np.asarray, _fits(self.task.problem, self.method, C, *self._lanes(shares)))
 
     def checked(self, found: Estimate, shares: np.ndarray, C: np.ndarray) -> Estimate:
         """Fail unpenalised fits in which a feature has become constant, since its weight is then arbitrary."""
@@ -53,10 +49,10 @@ class Refits(NamedTuple):
         return weights, ~self.units.lost_classes(shares).any(-1)
 
 
-@jax.jit(static_argnums=5)
-def _fits(problem: Problem, method: Method, C: Array, weights: Array, valid: Array, ovr: bool) -> Estimate:
+@jax.jit
+def _fits(problem: Problem, method: Method, C: Array, weights: Array, valid: Array) -> Estimate:
     def lane(weights: Array, valid: Array) -> Estimate:
-        return programs.fit(replace(problem, weights=weights, valid=valid), method, C, None, ovr)
+        return programs.fit(replace(problem, weights=weights, valid=valid), method, C, None)
 
     return jax.vmap(lane)(weights, valid)
 

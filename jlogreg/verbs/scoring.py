@@ -61,7 +61,7 @@ class Scorer(NamedTuple):
     def scores(self, parameters: Parameters, rows: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
         """The scores and losses of some rows. Calls with the same `room` for them share a compiled program."""
         index = rows.take(np.arange(padded_length(room)), mode="clip")
-        found = _scores(self.task.problem, parameters, index, self.task.schema.multiclass == "ovr")
+        found = _scores(self.task.problem, parameters, index)
         z, losses = (np.asarray(part)[:, : len(rows)] for part in found)
         return z, losses
 
@@ -80,7 +80,7 @@ class Scorer(NamedTuple):
             each = jax.vmap(jax.vmap(self.metric.function, (0, 0, None)), (0, None, None))
             return self._called(each, z[:, :, None], self._user_targets(rows)[:, None], np.ones(1), shape=z.shape[:2])
         if self.metric.name == "loss":
-            return np.asarray(_losses_of(self.task.problem, z, rows, self.task.schema.multiclass == "ovr"))
+            return np.asarray(_losses_of(self.task.problem, z, rows))
         return BY_ROW[self.metric.name](self._reading.log_probabilities(z), self.units.targets[:, rows].T)
 
     @property
@@ -103,8 +103,8 @@ class Scorer(NamedTuple):
         return value.astype(float)
 
 
-@jax.jit(static_argnums=3)
-def _scores(problem: Problem, parameters: Parameters, rows: Array, ovr: bool) -> tuple[Array, Array]:
+@jax.jit
+def _scores(problem: Problem, parameters: Parameters, rows: Array) -> tuple[Array, Array]:
     design, thetas = problem.design, jax.vmap(problem.from_user)(parameters)
     few = 2 * len(rows) < design.shape[0] and design.entries < _BLOCK_ENTRIES
     if few and isinstance(design, Dense) and design.shards == 1:
@@ -114,16 +114,18 @@ def _scores(problem: Problem, parameters: Parameters, rows: Array, ovr: bool) ->
     else:
         scores = jax.vmap(problem.scores)(thetas)[..., rows]
     z = scores[:, 0] if scores.shape[1] == 1 else scores.swapaxes(1, 2)
-    return z, _losses_of(problem, z, rows, ovr)
+    return z, _losses_of(problem, z, rows)
 
 
-@jax.jit(static_argnums=3)
-def _losses_of(problem: Problem, z: Array, rows: Array, ovr: bool) -> Array:
+@jax.jit
+def _losses_of(problem: Problem, z: Array, rows: Array) -> Array:
     row_data = jax.tree.map(lambda leaf: leaf[rows], problem.row_data)
     some = replace(problem, targets=problem.targets[:, rows], row_data=row_data)
 
     def of(z: Array) -> Array:
         scores = jnp.atleast_2d(z.T)
-        return some.by_class(lambda lane, own: lane.losses(own[None]), scores).sum(0) if ovr else some.losses(scores)
+        if some.one_vs_rest:
+            return some.by_class(lambda lane, own: lane.losses(own[None]), scores).sum(0)
+        return some.losses(scores)
 
     return jax.vmap(of)(z.astype(problem.dtype))

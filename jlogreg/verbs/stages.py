@@ -34,11 +34,7 @@ def check_result_size(lanes: int, task: Task, cure: str) -> None:
 def bound_method(keywords: Model, task: Task, call: Call) -> Method:
     method = read_method(keywords, call.dtype)
     solver = method.solver
-    return method._replace(
-        solver=solver.bind(
-            lambda: programs.one_lane(task.problem, task.schema.multiclass == "ovr", solver.second_order)
-        )
-    )
+    return method._replace(solver=solver.bind(lambda: programs.one_lane(task.problem, solver.second_order)))
 
 
 def as_fit(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
@@ -61,7 +57,7 @@ def reported(result: Fit, task: Task, call: Call, advice: str = "") -> Fit:
     broken = result.status == Status.NOT_FINITE
     if broken.any() and isinstance(task.problem.weights, np.ndarray):
         lane = result[int(broken.argmax())] if broken.ndim else result
-        if task.schema.multiclass == "ovr":
+        if task.problem.one_vs_rest:
             candidates = [
                 (task.problem.of_class(k), pair) for k, pair in enumerate(zip(lane.coef, lane.intercept, strict=True))
             ]

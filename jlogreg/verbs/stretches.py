@@ -1,6 +1,5 @@
 """A path that is solved one C at a time keeps one core busy. A plain call gives each core a stretch of it."""
 
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -18,13 +17,12 @@ _SHORTEST = 15  # A stretch's cold start costs about as much as ten warm ones.
 _LEAST_ENTRIES = 2**12
 
 
-def solve_stretches(problem: Problem, method: Method, Cs: Any, ovr: bool, call: Call) -> Estimate:
+def solve_stretches(problem: Problem, method: Method, Cs: Any, call: Call) -> Estimate:
     """`programs.path` with warm starts."""
     count = min(thread_count(problem), len(Cs) // _SHORTEST) if call.plain and method.watch is None else 1
-    one_class = replace(problem, targets=problem.targets[:1]) if ovr and count > 1 else problem
-    if count < 2 or problem.design.entries < _LEAST_ENTRIES or not is_divisible(one_class, method, len(Cs)):
-        return programs.path(problem, method, Cs, ovr, True)
+    if count < 2 or problem.design.entries < _LEAST_ENTRIES or not is_divisible(problem.first_part(), method, len(Cs)):
+        return programs.path(problem, method, Cs, True)
     order = np.argsort(Cs)
     stretches = np.append(Cs[order], np.full(-len(Cs) % count, np.nan, Cs.dtype)).reshape(count, -1)
-    parts = side_by_side(lambda stretch: programs.path(problem, method, stretch, ovr, True), stretches, problem)
+    parts = side_by_side(lambda stretch: programs.path(problem, method, stretch, True), stretches, problem)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order.argsort()], *parts)

@@ -60,7 +60,7 @@ class Study(NamedTuple):
     def minimum(self, call: Call) -> tuple[Fit, np.ndarray]:
         """The ordinary fit, and its point."""
         task, C = self.task, self.surface.C
-        estimate = programs.fit(task.problem, stages.bound_method(self.model, task, call), C, None, False)
+        estimate = programs.fit(task.problem, stages.bound_method(self.model, task, call), C, None)
         fit = stages.as_fit(estimate, C, task, call)
         if not fit.converged:
             self.explain(ConvergenceError(f"There is no estimate to give errors to. {fit.message}"))
