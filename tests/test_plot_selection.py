@@ -85,7 +85,7 @@ def test_bands_on_the_path():
 @pytest.mark.slow
 def test_an_ordinal_lasso_path():
     grades = np.array(["low", "mid", "top"])[np.digitize(2 * X[:, 2] - X[:, 0] + W, [1, 2.5])]
-    path = jl.path(X, grades, 20, multiclass="ordinal", penalty=jl.penalties.l1)
+    path = jl.path(X, grades, 20, multiclass="ordinal", penalty=jl.penalties.l1, classes=["low", "mid", "top"])
     ax = jl.plot.path(path, max_labels=2)
     assert ax.get_title() == "from low towards top"
     assert [line.get_label() for line in ax.lines[:2]] == ["x2", "x0"]
