@@ -23,6 +23,7 @@ from jlogreg.solvers.plan import Plan, plan
 
 class Preconditioner(NamedTuple):
     root: Array  # The inverse is `root' root`, block by block.
+    softness: Array  # The inverse's diagonal.
     diagonal: Array  # Of the loss's Hessian, per unit of the rows' total curvature.
     built_on: Curvature
     negligible: Array  # A row's curvature below this adds nothing that matters.
@@ -74,7 +75,7 @@ class Preconditioner(NamedTuple):
     def shortfall_of(self, noise: Array) -> Array:
         """The expected `e . apply(e)` for independent errors `e` of the given sizes."""
         noise = noise if self.face is None else noise * self.face.free
-        return ((self.root * noise.reshape(len(self.root), 1, -1)) ** 2).sum()
+        return (self.softness * noise**2).sum()
 
 
 def unbuilt(problem: Problem) -> Preconditioner:
@@ -86,7 +87,7 @@ def unbuilt(problem: Problem) -> Preconditioner:
     sampled = Curvature(problem.design.thin(zeros(*problem.score_shape)), zeros(*shape), zeros())
     root = zeros(layout.blocks, layout.size, layout.size)
     nothing = Preconditioner(
-        root, zeros(*shape), sampled, zeros(), jnp.array(False), zeros() + np.inf, jnp.array(False)
+        root, zeros(*shape), zeros(*shape), sampled, zeros(), jnp.array(False), zeros() + np.inf, jnp.array(False)
     )
     if problem.smooth:
         return nothing
@@ -116,7 +117,7 @@ def on_face(problem: Problem, old: Preconditioner, theta: Array, face: Face, act
         return _factored_on(problem, old, theta, face)
 
     def factor_of(preconditioner: Preconditioner) -> dict[str, Any]:
-        return {name: getattr(preconditioner, name) for name in ("root", "negligible", "sound", "face")}
+        return {name: getattr(preconditioner, name) for name in ("root", "softness", "negligible", "sound", "face")}
 
     arguments, due = (problem, old, theta, face), active & ~face.resembles(old.face)
     return old._replace(**where_due(lambda *lane: factor_of(_moved_to(*lane)), arguments, factor_of(old), due))
@@ -196,6 +197,7 @@ def _with_root(problem: Problem, new: Preconditioner, root: Array, resolved: Arr
     leverage = design.shape[0] * (free * design.extent**2 * softness).sum()
     return new._replace(
         root=root,
+        softness=softness,
         negligible=jnp.maximum(0.1 / (problem.n_scores * leverage + 1e-30), np.finfo(problem.dtype).tiny),
         sound=resolved & ~(free & (new.diagonal + new.built_on.penalty == 0) & ~design.empty).any(),
     )
