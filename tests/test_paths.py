@@ -67,6 +67,29 @@ def test_a_softmax_lasso_whose_optimum_is_not_unique():
         assert_optimal(jl.path(X, y, 60, penalty=l1), X, y, 1)
 
 
+def test_a_wide_lasso_path_in_any_order_and_beyond_its_working_set():
+    X, y = table(50, 1500)
+    shuffled = np.random.default_rng(0).permutation(np.geomspace(0.03, 3000, 16))
+    path = jl.path(X, y, shuffled, penalty=l1)
+    assert (shuffled == path.C).all()
+    assert_optimal(path, X, y, 1)
+    # Fractions cannot be separated, so the weights go on to match them all.
+    X, shares = table(64, 1500)[0], np.random.default_rng(1).uniform(0.1, 0.9, 64)
+    path = jl.path(X, shares, shuffled, penalty=l1)
+    assert (path.coef != 0).sum(1).max() > 60
+    assert_optimal(path, X, shares, 1, tolerance=1e-6)
+
+
+@slow
+def test_an_invalid_C_fails_alone_on_a_wide_lasso_path():
+    X, y = table(50, 1500)
+    with jax.enable_x64(True):
+        path = jax.jit(lambda Cs: jl.path(X, y, Cs, penalty=l1))(np.array([1.0, -1.0, 0.2]))
+        path = jax.tree.map(np.asarray, path)
+    assert path.status[1] == jl.Status.INVALID_INPUT
+    assert_optimal(path[::2], X, y, 1)
+
+
 def test_an_updated_root_inverts_the_new_face():
     rng = np.random.default_rng(0)
     columns = rng.normal(size=(40, 12)) * 10 ** rng.uniform(-2, 2, 12)

@@ -15,7 +15,7 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 
 from jlogreg.problem.objective import Problem
-from jlogreg.solvers import row_space
+from jlogreg.solvers import row_space, wide_lasso
 from jlogreg.solvers.driver import Method, Solution
 from jlogreg.solvers.flags import AnyLane
 from jlogreg.solvers.lanes import block_shape, fresh_memories, run_block, run_lane, solve_lanes
@@ -38,6 +38,8 @@ class _Course(NamedTuple):
 @sequential_vmap
 def solve_path(problem: Problem, method: Method, strengths: Array, start: Array | None) -> Solution:
     problem = replace(problem, strength=strengths[0])
+    if wide_lasso.pays(problem, method):
+        return wide_lasso.follow(problem, method, strengths, _continue)
     if not row_space.pays(problem, len(strengths)):
         return _continue(problem, method, strengths, start)
     square, expand = row_space.reduced(problem)
@@ -70,14 +72,9 @@ def _continue(problem: Problem, method: Method, strengths: Array, start: Array |
         again = old.bold & (found.status == Status.NOT_FINITE).any()
         return _Course(old.block + ~again, ~again, known, memories)
 
-    unsolved = jnp.full((count, *problem.theta_shape), np.nan, problem.dtype)
-    nothing = Solution(
-        theta=unsolved,
-        value=unsolved[:, 0, 0],
-        status=jnp.full(count, Status.INVALID_INPUT, jnp.int32),
-        n_iter=jnp.zeros(count, jnp.int32),
-        gradient=unsolved if predicts(problem) and not set_size(problem, method) else None,
-    )
+    nothing = Solution.unsolved(problem, count)
+    if predicts(problem) and not set_size(problem, method):
+        nothing = nothing._replace(gradient=nothing.theta)
     first = _Course(jnp.zeros((), jnp.int32), jnp.array(True), nothing, fresh_memories(problem, method, size))
     # Invalid Cs are NaN and sort last, so the blocks that hold nothing else need not run.
     needed = jnp.where(jnp.isnan(strengths[order]).all(1), 0, np.arange(blocks) + 1).max()

@@ -32,7 +32,7 @@ class Method(NamedTuple):
     haste: Any = None  # On a path: for how many turns a start is taken to be close to its optimum.
 
     def after(self, fits: Array) -> "Method":
-        return self if self.watch is None else self._replace(watch=self.watch._replace(done=fits))
+        return self if self.watch is None else self._replace(watch=self.watch._replace(done=self.watch.done + fits))
 
 
 class Solution(NamedTuple):
@@ -41,6 +41,13 @@ class Solution(NamedTuple):
     status: Array
     n_iter: Array
     gradient: Any = None  # The loss's, on a path that predicts its starts from it.
+
+    @staticmethod
+    def unsolved(problem: Problem, count: int) -> "Solution":
+        thetas = jnp.full((count, *problem.theta_shape), jnp.nan, problem.dtype)
+        return Solution(
+            thetas, thetas[:, 0, 0], jnp.full(count, Status.INVALID_INPUT, jnp.int32), jnp.zeros(count, jnp.int32)
+        )
 
 
 class _State(NamedTuple):

@@ -19,7 +19,7 @@ from jlogreg.solvers.plan import with_sample
 from jlogreg.solvers.preconditioner import unbuilt
 from jlogreg.solvers.status import Status
 
-_MOST_ROUNDS = 15
+MOST_ROUNDS = 15
 _IN_USE = 1e30
 
 
@@ -46,25 +46,18 @@ def run_on_sets(
     problem: Problem, method: Method, start: Array | None, urgency: Array, any_lane: AnyLane
 ) -> tuple[Solution, Array]:
     """Like `driver.run`. The lanes share one set. `urgency` comes from a similar problem, or is NaN."""
-    size, features = set_size(problem, method), problem.design.features
+    size = set_size(problem, method)
     start = problem.nonsmooth.feasible(problem.origin() if start is None else start)
     zero = jnp.zeros((), jnp.int32)
 
-    def in_use(theta: Array) -> Array:
-        return (abs(theta[:, :features]) > 0).any(0)  # Not so the NaN of an invalid lane.
-
-    def crowded(theta: Array) -> Array:
-        return any_lane(in_use(theta)).sum() > 0.9 * size
-
     def advance(old: _Round) -> _Round:
-        ranks = any_lane(jnp.where(in_use(old.solution.theta), _IN_USE, old.urgency))
-        columns = jnp.append(jnp.sort(jax.lax.top_k(ranks, size)[1]), features)
-        small = _restricted(problem, columns)
+        columns = likeliest(size, old.solution.theta, old.urgency, any_lane)
+        small = restricted(problem, columns, on_path=False)
         small = replace(small, valid=small.valid & old.wanting)
         remaining = method._replace(max_iter=method.max_iter - any_lane(old.solution.n_iter))
         found = run(small, remaining, old.solution.theta[:, columns], unbuilt(small), any_lane)[0]
         theta = jnp.zeros_like(start).at[:, columns].set(found.theta)
-        urgency, leaves = _screen(problem, theta, small.scores(found.theta))
+        urgency, leaves = screen(problem, theta, small.scores(found.theta))
         # A ridge with a mean also charges for the weights that are held at 0.
         value = found.value + problem.penalty_value(theta) - small.penalty_value(found.theta)
         found = Solution(theta, value, found.status, old.solution.n_iter + found.n_iter)
@@ -73,10 +66,10 @@ def run_on_sets(
         return _Round(solution, urgency, old.wanting & wanting, old.rounds + 1)
 
     def going(state: _Round) -> Array:
-        return any_lane(state.wanting) & (state.rounds < _MOST_ROUNDS) & ~crowded(state.solution.theta)
+        return any_lane(state.wanting) & (state.rounds < MOST_ROUNDS) & ~crowded(size, state.solution.theta, any_lane)
 
     unknown = any_lane(jnp.isnan(urgency[0]))
-    urgency = jax.lax.cond(unknown, lambda: _screen(problem, start, problem.scores(start))[0], lambda: urgency)
+    urgency = jax.lax.cond(unknown, lambda: screen(problem, start, problem.scores(start))[0], lambda: urgency)
     first = Solution(start, jnp.zeros((), problem.dtype), zero, zero)
     last = jax.lax.while_loop(going, advance, _Round(first, urgency, jnp.array(True), zero))
 
@@ -89,7 +82,21 @@ def run_on_sets(
     return jax.lax.cond(any_lane(last.wanting), on_all_columns, lambda: last.solution), last.urgency
 
 
-def _screen(problem: Problem, theta: Array, scores: Array) -> tuple[Array, Array]:
+def likeliest(size: int, theta: Array, urgency: Array, any_lane: AnyLane) -> Array:
+    """The columns of a set: those in use, the most urgent of the rest, and last the intercept's."""
+    ranks = any_lane(jnp.where(_in_use(theta), _IN_USE, urgency))
+    return jnp.append(jnp.sort(jax.lax.top_k(ranks, size)[1]), len(urgency))
+
+
+def crowded(size: int, theta: Array, any_lane: AnyLane) -> Array:
+    return any_lane(_in_use(theta)).sum() > 0.9 * size
+
+
+def _in_use(theta: Array) -> Array:
+    return (abs(theta[:, :-1]) > 0).any(0)  # Not so the NaN of an invalid lane.
+
+
+def screen(problem: Problem, theta: Array, scores: Array) -> tuple[Array, Array]:
     """Each feature's urgency, and whether a proximal step would move each column."""
     norms = cast(Norms, problem.nonsmooth)
     gradient = problem.design.pull_back(problem.evaluate_rows(scores)[1]) + jax.grad(problem.penalty_value)(theta)
@@ -106,8 +113,8 @@ def _screen(problem: Problem, theta: Array, scores: Array) -> tuple[Array, Array
     return jnp.nan_to_num(urgency[:-1]).astype(np.float32), leaves
 
 
-def _restricted(problem: Problem, columns: Array) -> Problem:
-    """The problem with every other weight held at 0. `columns` ends with the intercept's."""
+def restricted(problem: Problem, columns: Array, on_path: bool) -> Problem:
+    """The problem with every other weight held at 0."""
     design, features, kinks = problem.design, columns[:-1], cast(Kinks, problem.penalty.kinks)
 
     def chosen(tree: Any) -> Any:  # The parameters of a separable library penalty are scalars, or go by feature.
@@ -119,5 +126,5 @@ def _restricted(problem: Problem, columns: Array) -> Problem:
         firsts = jnp.full(design.features, len(features), np.int32).at[old].min(positions)
         penalty = replace(penalty, kinks=replace(penalty.kinks, groups=firsts[old]))
     small = Dense(design.centre[features], design.scale[features], design.extent[columns], design.columns(columns))
-    restricted = replace(problem, design=small, penalty=penalty, bounds=chosen(problem.bounds))
-    return with_sample(replace(restricted, units=problem.units[features], on_path=False))
+    narrowed = replace(problem, design=small, penalty=penalty, bounds=chosen(problem.bounds))
+    return with_sample(replace(narrowed, units=problem.units[features], on_path=on_path))
