@@ -1,6 +1,7 @@
 """What links, losses and penalties have in common: they are callable pytrees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import field
 from typing import Any, Self
 
@@ -17,6 +18,13 @@ def static(default: Any) -> Any:
 def full_precision() -> str | None:
     """The `precision` of a product. Accelerators round float32 unless told not to; a CPU would only slow down."""
     return None if jax.default_backend() == "cpu" else "highest"
+
+
+@contextmanager
+def standard_promotion() -> Iterator[None]:
+    """The library broadcasts and mixes dtypes, whatever the caller's own code is held to. It is local to a thread."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 class Term:

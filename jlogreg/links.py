@@ -14,7 +14,7 @@ from jax.scipy import special
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from jlogreg._terms import as_pytree, static
+from jlogreg._terms import as_pytree, standard_promotion, static
 
 __all__ = ["Link", "cauchit", "cloglog", "from_probability", "linear", "log_softmax", "logit", "probit"]
 
@@ -45,14 +45,17 @@ class Link:
         """The probability of the positive class at score `z`."""
         return jnp.exp(self.log_p(z))
 
+    @standard_promotion()
     def log_p(self, z: ArrayLike) -> Array:
         """The logarithm of the probability of the positive class."""
         return self.log_pair(_floating(z))[0]
 
+    @standard_promotion()
     def log_q(self, z: ArrayLike) -> Array:
         """The logarithm of the probability of the negative class."""
         return self.log_pair(_floating(z))[1]
 
+    @standard_promotion()
     def inverse(self, p: ArrayLike) -> Array:
         """The score at which the probability is `p`."""
         if self.quantile is None:

@@ -17,7 +17,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jlogreg import links
-from jlogreg._terms import Term, as_pytree, parameter, static
+from jlogreg._terms import Term, as_pytree, parameter, standard_promotion, static
 from jlogreg.links import Link
 
 __all__ = [
@@ -62,6 +62,7 @@ class Loss(Term):
         if callable(self.formula):
             object.__setattr__(self, "formula", as_pytree(self.formula))
 
+    @standard_promotion()
     def __call__(self, z: ArrayLike, y: ArrayLike, *row: Any) -> Array:
         # A library loss has no use for `row_data`, but may be added to a function that has.
         return self.formula(jnp.asarray(z) * 1.0, jnp.asarray(y) * 1.0, *(() if self.builtin else row))

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jlogreg._kinks import Custom, Kinks
-from jlogreg._terms import Term, as_pytree, full_precision, parameter, per_weight, static
+from jlogreg._terms import Term, as_pytree, full_precision, parameter, per_weight, standard_promotion, static
 
 __all__ = ["Penalty", "elastic_net", "group_lasso", "l1", "l2", "mcp", "proximal", "quadratic", "ridge", "scad"]
 
@@ -39,6 +39,7 @@ class Penalty(Term):
         if callable(self.smooth):
             object.__setattr__(self, "smooth", as_pytree(self.smooth))
 
+    @standard_promotion()
     def __call__(self, coef: ArrayLike, level: ArrayLike | None = None) -> Array:
         """The penalty before it is divided by C. MCP and SCAD also need `level = 1 / (C * sum of weights)`."""
         coef = jnp.asarray(coef) * 1.0

@@ -56,7 +56,7 @@ class Task(NamedTuple):
 
 
 def read_task(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False) -> Task:
-    return with_functions(read_data(X, y, model, call, drop_first), model, call.dtype)
+    return with_functions(read_data(X, y, model, call, drop_first), model, call)
 
 
 def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False) -> Task:
@@ -145,10 +145,10 @@ def _check_ordinal(y: Any, model: Model, rows: Rows, rules: Rules) -> None:
     )
 
 
-def with_functions(task: Task, model: Model, dtype: Any) -> Task:
-    problem = task.problem
+def with_functions(task: Task, model: Model, call: Call) -> Task:
+    problem, dtype = task.problem, call.dtype
     scores, classes = (1, 1) if problem.one_vs_rest else (problem.n_scores, len(problem.targets))
-    loss, link = functions.read_loss(model, scores, classes, problem.row_data, dtype)
+    loss, link = functions.read_loss(model, scores, classes, problem.row_data, call)
     shape = (scores,) * (problem.softmax and not problem.one_vs_rest) + (problem.design.features,)
     penalty = read_penalty(model.penalty, shape, problem.bounds is not None, dtype)
     score_term = functions.read_score_term(model.score_term, problem.design.shape[0], scores, dtype)
@@ -181,6 +181,11 @@ def read_C(name: str, C: Any, ndim: int, dtype: Any) -> Any:
     if namespace(array) is np and not (array > 0).all():
         raise ValueError(f"C must be positive (inf for no penalty), but {name} holds {array[~(array > 0)].flat[0]}.")
     return array.astype(dtype)
+
+
+def is_unpenalised(Cs: Any) -> bool:
+    """Whether every C is known to be inf. Nothing then holds the levels of a column apart, so one is the reference."""
+    return isinstance(Cs, np.ndarray | np.generic) and bool(np.isinf(Cs).all())
 
 
 def read_start(init: Any, schema: Schema, features: int, dtype: Any) -> tuple[Any, Any] | None:

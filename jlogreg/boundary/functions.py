@@ -10,6 +10,7 @@ from jlogreg import links, losses
 from jlogreg._terms import as_pytree
 from jlogreg.boundary.keywords import Model
 from jlogreg.boundary.link import read_link
+from jlogreg.boundary.precision import Call
 from jlogreg.boundary.tracing import in_dtype, stage_checked
 from jlogreg.links import Link
 from jlogreg.losses import Loss
@@ -19,12 +20,12 @@ from jlogreg.solvers.first_order import from_optax
 from jlogreg.solvers.second_order import Newton
 
 
-def read_loss(model: Model, scores: int, classes: int, row_data: Any, dtype: Any) -> tuple[Loss, Link]:
-    """The loss, and the link that turns its scores into probabilities."""
-    link = links.logit if model.link is None else read_link(model.link, dtype)
-    loss = model.loss
+def read_loss(model: Model, scores: int, classes: int, row_data: Any, call: Call) -> tuple[Loss, Link]:
+    """The loss, and the link that turns the result's scores into probabilities."""
+    loss, given, dtype = model.loss, links.logit if model.link is None else model.link, call.dtype
+    link = read_link(given, call.result_dtype)
     if loss is None:
-        loss = losses.logistic if link is links.logit else losses.likelihood(link)
+        loss = losses.logistic if link is links.logit else losses.likelihood(given)
     elif not isinstance(loss, Loss):
         loss = Loss(as_function("loss", loss, "jl.losses"))
     elif loss.link is not None:
@@ -32,7 +33,7 @@ def read_loss(model: Model, scores: int, classes: int, row_data: Any, dtype: Any
             raise ValueError(
                 f"This loss carries its own link ({loss.link.name}). Give the link to the loss, not to link=."
             )
-        link = read_link(loss.link, dtype)
+        link = read_link(loss.link, call.result_dtype)
     if row_data is not None and loss.builtin:
         raise ValueError("row_data is given, but the loss does not read it. Pass a loss (z, y, row).")
     if scores != classes and loss.name in ("least squares", "squared hinge", "exponential"):

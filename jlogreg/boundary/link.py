@@ -25,8 +25,7 @@ def read_link(given: Any, dtype: Any) -> Link:
         return link
     versions = {np.dtype(dtype).name: _stage(link.log_pair, dtype)}
     if dtype == np.float64 and not traced(versions):
-        with jax.enable_x64(False):  # The fit may later predict under the user's `jit`, in float32.
-            versions["float32"] = _stage(link.log_pair, np.float32)
+        versions["float32"] = _stage(link.log_pair, np.float32)  # The fit may later predict under the user's `jit`.
     return replace(link, log_pair=_Frozen(versions, _Source(jax.tree.structure(link.log_pair))))
 
 
@@ -79,7 +78,7 @@ class _Frozen:
     def first_lane(self) -> "_Frozen":
         def of(staged: Staged) -> Staged:
             leaves, structure = jax.tree.flatten(staged)
-            inputs = [*staged.program.jaxpr.constvars, *staged.program.jaxpr.invars[:-1]]
+            inputs = staged.program.jaxpr.invars[:-1]
             lanes = [np.ndim(leaf) - given.aval.ndim for leaf, given in zip(leaves, inputs, strict=True)]
             return jax.tree.unflatten(structure, [np.asarray(x)[(0,) * n] for x, n in zip(leaves, lanes, strict=True)])
 
@@ -87,15 +86,15 @@ class _Frozen:
 
 
 def _stage(log_pair: Callable[[Any], LogPair], dtype: Any) -> Staged:
-    return stage_checked("link", in_dtype(log_pair, dtype), jax.ShapeDtypeStruct((), dtype))
+    with jax.enable_x64(dtype == np.float64):
+        return stage_checked("link", in_dtype(log_pair, dtype), jax.ShapeDtypeStruct((), dtype))
 
 
 def _thaw(function: Callable[[Any], LogPair], leaves: dict[str, list[np.ndarray]], probes: np.ndarray) -> _Frozen:
     changed = pickle.PickleError("The link function, or a variable that it reads, has changed since the fit.")
     versions = {}
     for name, kept in leaves.items():
-        with jax.enable_x64(name == "float64"):
-            fresh, structure = jax.tree.flatten(_stage(function, np.dtype(name)))
+        fresh, structure = jax.tree.flatten(_stage(function, np.dtype(name)))
         if len(fresh) != len(kept) or any(
             np.shape(new) != old.shape[old.ndim - np.ndim(new) :] for new, old in zip(fresh, kept, strict=True)
         ):

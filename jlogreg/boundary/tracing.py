@@ -23,7 +23,10 @@ def in_dtype(tree: Any, dtype: Any) -> Any:
 
     def cast(leaf: Any) -> Any:
         floating = isinstance(leaf, float) or (hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating))
-        return (jnp if isinstance(leaf, jax.core.Tracer) else np).asarray(leaf, dtype) if floating else leaf
+        if not floating:
+            return leaf
+        # JAX remembers the width that it gave an array, so the user's own must not be the one that it sees.
+        return jnp.asarray(leaf, dtype) if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf, dtype).view()
 
     return jax.tree.map(cast, tree)
 

@@ -90,7 +90,7 @@ class Design:
     def to_user(self, theta: Array) -> tuple[Array, Array]:
         """The weights and intercepts of the original columns."""
         coef = theta[:, :-1] / self.scale
-        return coef, theta[:, -1] - (coef * self.centre).sum(-1)
+        return coef, jnp.where(self.empty[-1], 0, theta[:, -1] - (coef * self.centre).sum(-1))
 
     def from_user(self, coef: Array, intercept: Array) -> Array:
         level = jnp.where(self.empty[-1], 0, intercept + (coef * self.centre).sum(-1))

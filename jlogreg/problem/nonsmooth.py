@@ -109,14 +109,14 @@ class Norms(NamedTuple):
         grouped, squares = self.group_factors > 0, self.group_factors**2
         own = jnp.where(grouped, (steps * squares).min(0), np.inf)
         shared = jax.ops.segment_min(own, self.groups, len(own))[self.groups]
-        return jnp.where(grouped, shared / squares, steps)
+        return jnp.where(grouped, jnp.where(grouped, shared, 0) / jnp.where(grouped, squares, 1), steps)
 
     def prox(self, theta: Array, steps: Array) -> Array:
         if self.l1 is not None:
             theta = jnp.where(abs(theta) > steps * self.l1, theta - jnp.sign(theta) * steps * self.l1, 0)
         if not self.flat:
             cut, norms = steps * self.group_factors**2, self._norms(theta)[self.groups]
-            theta = jnp.where(norms > cut, (1 - cut / norms) * theta, jnp.where(cut > 0, 0, theta))
+            theta = jnp.where(norms > cut, (1 - cut / jnp.where(norms > 0, norms, 1)) * theta, jnp.where(cut > 0, 0, theta))
         return self.feasible(theta)
 
     def feasible(self, theta: Array) -> Array:

@@ -5,16 +5,23 @@ variable hits it wrongly. So each call traces the function again. The traced pro
 the arrays that it closed over become leaves, which makes them differentiable and mappable too.
 """
 
+import itertools
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
 from jlogreg._terms import static
+
+# Newton's method takes two derivatives and `grad` of a fit a third. Each may meet a rule inside the one before.
+_RULE_ORDERS = 3
+_TRACE_KEY = jax.make_user_context()  # Part of the key of each of JAX's caches.
+_trace_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -34,39 +41,87 @@ class Staged:
     program: _Program = static(None)
 
     def __call__(self, *arguments: Any) -> Any:
-        flat = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *self.parameters, *jax.tree.leaves(arguments))
-        return jax.tree.unflatten(self.program.outputs, flat)
+        jaxpr, operands = self.program.jaxpr, [*self.constants, *self.parameters, *jax.tree.leaves(arguments)]
+        # A fit that passes through the user's own `jit` comes back with its leaves in their precision.
+        operands = [
+            value if jnp.result_type(value) == var.aval.dtype else jnp.asarray(value, var.aval.dtype)
+            for value, var in zip(operands, jaxpr.invars, strict=True)
+        ]
+        return jax.tree.unflatten(self.program.outputs, jax.core.eval_jaxpr(jaxpr, [], *operands))
 
 
 def stage(function: Callable[..., Any], *examples: Any) -> tuple[Staged, Any]:
     """Trace a callable pytree on arrays or `ShapeDtypeStruct`s. Returns it with the shapes of its results."""
     parameters, structure = jax.tree.flatten(function)
 
-    def call(parameters: list[Any], *arguments: Any) -> Any:
-        return jax.tree.unflatten(structure, parameters)(*arguments)
+    def traced() -> tuple[Callable[..., Any], Any, Any]:
+        def call(parameters: list[Any], *arguments: Any) -> Any:
+            return jax.tree.unflatten(structure, parameters)(*arguments)
 
-    closed, shapes = jax.make_jaxpr(call, return_shape=True)(parameters, *examples)
-    fingerprint = _fingerprint(closed.jaxpr)
-    if any(map(_has_users_rule, closed.jaxpr.eqns)) and isinstance(examples[0], jax.ShapeDtypeStruct):
-        # A custom derivative may read variables that the function itself does not.
-        def pulled_back(parameters: list[Any], first: Any, *rest: Any) -> Any:
-            result, pull_back = jax.vjp(lambda x: call(parameters, x, *rest), first)
+        return call, *jax.make_jaxpr(call, return_shape=True)(parameters, *examples)
+
+    _, closed, shapes = traced()
+    rules: Hashable = ()
+    if isinstance(examples[0], jax.ShapeDtypeStruct) and any(_users_calls(closed.jaxpr)):
+        # `cond`, `scan` and `jit` remember a function by its identity, and would not see a variable change.
+        with _TRACE_KEY(next(_trace_numbers)):
+            call, closed, shapes = traced()
+            rules = _rules(call, closed, parameters, examples)
+    constants, jaxpr = _without_constants(closed)
+    program = _Program((_fingerprint(jaxpr), rules), jax.tree.structure(shapes), jaxpr)
+    return Staged(constants, parameters, program), shapes
+
+
+def _without_constants(closed: Any) -> tuple[list[Any], Any]:
+    """Copies of the constants, and a program that takes them as its first arguments.
+
+    JAX remembers how it converted a NumPy array for as long as the converted one lives, whatever the x64 flag says by
+    then. Keeping one would break the user's function in the other mode. If the user's `jit` keeps one, we are handed
+    a constant of the wrong width, in a program that expects the right one.
+    """
+    if not closed.consts:
+        return [], closed.jaxpr
+
+    def taking(constants: list[Any]) -> tuple[list[Any], Any]:
+        arguments = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in closed.in_avals]
+        jaxpr = jax.make_jaxpr(lambda *values: jax.core.eval_jaxpr(closed.jaxpr, *values))(constants, *arguments).jaxpr
+        core.check_jaxpr(jaxpr)
+        return constants, jaxpr
+
+    copies = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
+    try:
+        return taking(copies)
+    except (TypeError, ValueError):
+        usual = {kind: jax.dtypes.canonicalize_dtype(f"{kind}8") for kind in "fiu"}
+        return taking([c if isinstance(c, jax.Array) else c.astype(usual.get(c.dtype.kind, c.dtype)) for c in copies])
+
+
+def _users_calls(jaxpr: Any) -> Iterator[str]:
+    """The names of the primitives, at any depth, that call a function from outside JAX."""
+    for equation in jaxpr.eqns:
+        for inner in core.jaxprs_in_params(equation.params):
+            if not (inner.debug_info.func_filename or "").startswith(jax.__path__[0] + os.sep):
+                yield equation.primitive.name
+            yield from _users_calls(inner)
+
+
+def _rules(call: Callable[..., Any], closed: Any, parameters: list[Any], examples: tuple[Any, ...]) -> Hashable:
+    """A fingerprint of the function's custom derivatives, which may read variables that the function does not."""
+
+    def pulled_back(function: Callable[..., Any]) -> Callable[..., Any]:
+        def derivative(parameters: list[Any], first: Any, *rest: Any) -> Any:
+            result, pull_back = jax.vjp(lambda x: function(parameters, x, *rest), first)
             return pull_back(result)
 
-        derivative = jax.make_jaxpr(pulled_back)(parameters, *examples)
-        leaves = set(map(_describe, closed.consts))
-        others = tuple(known for known in map(_describe, derivative.consts) if known not in leaves)
-        fingerprint = fingerprint, _fingerprint(derivative.jaxpr), others
-    # A NumPy array that the function closed over may be edited later.
-    constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
-    return Staged(constants, parameters, _Program(fingerprint, jax.tree.structure(shapes), closed.jaxpr)), shapes
+        return derivative
 
-
-def _has_users_rule(equation: Any) -> bool:
-    if not equation.primitive.name.startswith("custom_"):
-        return False
-    inner = next(core.jaxprs_in_params(equation.params), None)
-    return inner is None or not (inner.debug_info.func_filename or "").startswith(jax.__path__[0] + os.sep)
+    leaves, found = set(map(_describe, closed.consts)), list[Hashable]()
+    while len(found) < _RULE_ORDERS and any(name.startswith("custom_") for name in _users_calls(closed.jaxpr)):
+        call = pulled_back(call)
+        closed = jax.make_jaxpr(call)(parameters, *examples)
+        others = tuple(known for known in map(_describe, closed.consts) if known not in leaves)
+        found.append((_fingerprint(closed.jaxpr), others))
+    return tuple(found)
 
 
 def _fingerprint(jaxpr: Any) -> Hashable:

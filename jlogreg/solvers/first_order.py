@@ -63,8 +63,16 @@ class UpdateRule(Solver):
             return self
         problem = shapes()
         parameters = jax.eval_shape(lambda lane: lane.to_user(jnp.zeros(lane.theta_shape, lane.dtype)), problem)
-        init, state = stage(Partial(lambda start: _strongly_typed(self.init(start))), parameters)
-        return replace(self, init=init, update=stage(self.update, problem, parameters, state)[0])
+        try:
+            init, state = stage(Partial(lambda start: _strongly_typed(self.init(start))), parameters)
+            return replace(self, init=init, update=stage(self.update, problem, parameters, state)[0])
+        except (TypeError, ValueError, AttributeError, LookupError, AssertionError) as error:
+            raise TypeError(
+                "solver cannot be driven. It gets the pair (coef, intercept) as its parameters, the objective's one "
+                "gradient, and the keywords value, grad and value_fn; its state must keep its structure. One that needs "
+                "more, such as lookahead's two sets of parameters, per-example gradients or a mask by name, needs a "
+                f"loop of your own on jl.objective. It said: {type(error).__name__}: {error}"
+            ) from error
 
     def begin(self, problem: Problem, point: Point) -> Any:
         parameters = problem.to_user(point.theta)
@@ -80,6 +88,16 @@ class UpdateRule(Solver):
             theta=jnp.where(moved, theta, turn.point.theta), value=jnp.where(moved, point.value, turn.point.value)
         )
         return Move(point, (parameters, state), jnp.where(finite, RUNNING, Status.UNSTABLE), False)
+
+    def iterates(self, problem: Problem, theta: Array, steps: int) -> Array:
+        """The start and each step, in a loop that autodiff can follow."""
+
+        def step(memory: Any, _: None) -> tuple[Any, Array]:
+            memory = self.update(problem, *memory)
+            return memory, problem.from_user(memory[0])
+
+        parameters = problem.to_user(theta)
+        return jnp.concatenate([theta[None], jax.lax.scan(step, (parameters, self.init(parameters)), length=steps)[1]])
 
 
 @jax.tree_util.register_dataclass
@@ -141,8 +159,8 @@ def _gradient_step(rate: Array, problem: Problem, parameters: Parameters, state:
 
 def _normalized_step(length: Array, problem: Problem, parameters: Parameters, state: None) -> tuple[Parameters, None]:
     gradient = jax.grad(_objective(problem))(parameters)
-    norm = jnp.sqrt(sum((part**2).sum() for part in gradient))
-    rate = jnp.where(norm > 0, length / norm, 0)
+    square = sum((part**2).sum() for part in gradient)
+    rate = jnp.where(square > 0, length / jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
     return jax.tree.map(lambda old, slope: old - rate * slope, parameters, gradient), None
 
 
@@ -150,7 +168,8 @@ def _optax_step(optimiser: Any, problem: Problem, parameters: Parameters, state:
     import optax  # Whoever passes an optimiser has paid for this import; others need not.
 
     objective = _objective(problem)
-    if all(len(optax.tree.get_all_with_path(state, name)) == 1 for name in ("value", "grad")):
+    stored = [optax.tree.get_all_with_path(state, name) for name in ("value", "grad")]
+    if all(len(found) == 1 and found[0][1] is not None for found in stored):
         value, gradient = optax.value_and_grad_from_state(objective)(parameters, state=state)
     else:
         value, gradient = jax.value_and_grad(objective)(parameters)

@@ -5,7 +5,7 @@ With a nonsmooth term that holds along the optimum's face, which is taken to sta
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,17 @@ def differentiable(problem: Problem, solution: Solution) -> Solution:
     return solution._replace(theta=problem.centred(theta), value=value)
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def without_derivative(tree: Any, message: str) -> Any:
+    """The identity, which raises if it is differentiated. `stop_gradient` would give a silent 0."""
+    return tree
+
+
+@without_derivative.defjvp
+def _refuse_derivative(message: str, primals: Any, tangents: Any) -> NoReturn:
+    raise TypeError(message)
+
+
 @jax.custom_jvp
 def _optimum(problem: Problem, theta: Array, value: Array, converged: Array) -> tuple[Array, Array]:
     return theta, value
@@ -38,22 +49,8 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[tuple[Array, Array], tupl
     at = jnp.where(converged, theta, problem.origin())
     fixed, fixed_at = jax.lax.stop_gradient((problem, at))
 
-    # Differentiate only what was perturbed: a tangent of zeros for X would double the work and the memory.
-    leaves, structure = jax.tree.flatten(problem)
-    changes = {
-        i: t
-        for i, t in enumerate(jax.tree.leaves(tangents[0]))
-        if not isinstance(t, jax.custom_derivatives.SymbolicZero)
-    }
-
     def perturbed(function: Callable[..., Any], *moved: tuple[Array, Array]) -> Any:
-        def of_leaves(changed: dict[int, Array], *rest: Array) -> Any:
-            return function(
-                jax.tree.unflatten(structure, [changed.get(i, leaf) for i, leaf in enumerate(leaves)]), *rest
-            )
-
-        points, directions = zip(({i: leaves[i] for i in changes}, changes), *moved, strict=True)
-        return jax.jvp(of_leaves, points, directions)[1]
+        return along_tangents(function, problem, tangents[0], *moved)
 
     if not problem.smooth and isinstance(problem.nonsmooth, Proximal):
         condition = _fixed_point_condition(fixed, fixed_at)
@@ -81,6 +78,22 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[tuple[Array, Array], tupl
 
 
 _optimum.defjvp(_optimum_jvp, symbolic_zeros=True)
+
+
+def along_tangents(function: Callable[..., Any], tree: Any, tangents: Any, *moved: tuple[Array, Array]) -> Any:
+    """The change in `function(tree, *points)`, for further pairs `(point, direction)`.
+
+    It differentiates only the leaves that were perturbed: a tangent of zeros for X would double the work and the memory.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    zero = jax.custom_derivatives.SymbolicZero
+    changes = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not isinstance(t, zero)}
+
+    def of_leaves(changed: dict[int, Array], *rest: Array) -> Any:
+        return function(jax.tree.unflatten(structure, [changed.get(i, leaf) for i, leaf in enumerate(leaves)]), *rest)
+
+    points, directions = zip(({i: leaves[i] for i in changes}, changes), *moved, strict=True)
+    return jax.jvp(of_leaves, points, directions)[1]
 
 
 def _fixed_point_condition(fixed: Problem, at: Array) -> Callable[[Problem, Array], Array]:

@@ -10,12 +10,16 @@ from jax import Array
 from jlogreg.boundary.assemble import Task, read_method, read_task
 from jlogreg.boundary.keywords import Model, check_count, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
-from jlogreg.boundary.precision import Call, call_in
+from jlogreg.boundary.precision import Call, run_in
 from jlogreg.problem.objective import Parameters, Problem
 from jlogreg.solvers.curvature import curvature_at
+from jlogreg.solvers.implicit import without_derivative
 from jlogreg.verbs.stretches import solve_stretches
 
 _MOST_ROUNDS = 20
+_NO_DERIVATIVE = (
+    "A grid of Cs has no derivative in the data or the model. Pass the Cs themselves: from jl.grid, called outside grad."
+)
 
 
 @takes_model
@@ -29,17 +33,16 @@ def grid(X: Any, y: Any, size: int = 100, **model: Any) -> Any:
     """
     keywords, size = read_keywords(model), check_count("size", size, 1)
     check_size("The grid", (size,), "Use a smaller size.")
-    with call_in(keywords.dtype) as call:
-        return grid_of(read_task(X, y, keywords, call), size, call)
+    return run_in(keywords.dtype, lambda call: call.returned(grid_of(read_task(X, y, keywords, call), size, call)))
 
 
 def grid_of(task: Task, size: int, call: Call) -> Any:
-    problem = task.problem if call.plain else jax.lax.stop_gradient(task.problem)
+    problem = task.problem if call.plain else without_derivative(task.problem, _NO_DERIVATIVE)
     xp, share = np if call.plain else jnp, np.linspace(0, 1, size) if size > 1 else np.array([0.5])
     first, span = (np.nan, 0) if problem.penalty.kinks is None else _first_entry(problem, size, call)
     low, high = first, first + span
     if not (call.plain and np.isfinite(first)):
-        smooth = call.returned(_log_range(problem.first_part()))
+        smooth = jax.tree.map(xp.asarray, _log_range(problem.first_part()))
         low, high = (xp.where(xp.isfinite(first), *ends) for ends in zip((low, high), smooth, strict=True))
     return xp.exp(low + (high - low) * share).astype(call.dtype)
 
@@ -54,8 +57,8 @@ def _first_entry(problem: Problem, size: int, call: Call) -> tuple[Any, Any]:
         # The path's own program fits the null model, which spares compiling another. It skips a C of NaN.
         Cs = xp.where(np.arange(size) == 0, xp.exp(first), np.nan).astype(call.dtype)
         null = solve_stretches(problem, method, Cs, call)
-        parameters = jax.tree.map(lambda leaf: leaf[0], call.returned((null.coef, null.intercept)))
-        entry, span, moving = call.returned(_entry(problem, parameters, xp.asarray(first, call.dtype)))
+        parameters = xp.asarray(null.coef)[0], xp.asarray(null.intercept)[0]
+        entry, span, moving = map(xp.asarray, _entry(problem, parameters, xp.asarray(first, call.dtype)))
         # Weights that only the smooth part penalises move with C, and move the entry with them.
         if not call.plain or not (moving and np.isfinite(entry) and abs(entry - margin - first) > margin / 2):
             break

@@ -5,12 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jlogreg.boundary.assemble import read_C, read_data, read_parameters, with_functions
+from jlogreg.boundary.assemble import is_unpenalised, read_C, read_data, read_parameters, with_functions
 from jlogreg.boundary.keywords import read_keywords, takes_model
-from jlogreg.boundary.precision import call_in
+from jlogreg.boundary.precision import Call, call_in, run_in
 from jlogreg.boundary.tracing import in_dtype
 from jlogreg.problem.objective import Problem
 
@@ -27,19 +26,20 @@ def objective(X: Any, y: Any, *, C: Any = 1.0, **model: Any) -> Callable[[Any, A
     """
     keywords = read_keywords(model)
     with call_in(keywords.dtype) as call:
-        C, data = read_C("C", C, 0, call.dtype), read_data(X, y, keywords, call)
-        with_functions(data, keywords, call.dtype)  # A faulty function is refused now, not at the first call.
+        C = read_C("C", C, 0, call.dtype)
+        data = read_data(X, y, keywords, call, is_unpenalised(C))
+        with_functions(data, keywords, call)  # A faulty function is refused now, not at the first call.
 
     def evaluate(coef: Any, intercept: Any) -> Any:
-        # Each call may come in another precision: plain, or under the user's own `grad`.
-        with call_in(keywords.dtype) as call:
-            task = with_functions(data._replace(problem=in_dtype(data.problem, call.dtype)), keywords, call.dtype)
+        def work(call: Call) -> Any:
+            task = with_functions(data._replace(problem=in_dtype(data.problem, call.dtype)), keywords, call)
             features = task.problem.design.features
             parameters = read_parameters(
                 "(coef, intercept)", coef, intercept, schema=task.schema, features=features, dtype=call.dtype
             )
-            value = _value(task.problem, C.astype(call.dtype), parameters)
-            return np.asarray(value)[()] if call.plain else value
+            return call.returned(_value(task.problem, C.astype(call.dtype), parameters))[()]
+
+        return run_in(keywords.dtype, work)
 
     return evaluate
 

@@ -93,7 +93,7 @@ class Predictor(NamedTuple):
             # Scores order the classes even where probabilities round to a tie.
             ranks = scores if self.schema.class_axis and self.link.builtin else self.probabilities(scores)
             top = ranks.max(-2, keepdims=True)
-            return (ranks == top).argmax(-2), xp.isnan(top[..., 0, :])
+            return (ranks == top).argmax(-2).astype(np.int32), xp.isnan(top[..., 0, :])
         return (margin > 0).astype(np.int8), xp.isnan(margin)
 
     def _check_size(self, rows: int, classes: tuple[int, ...]) -> None:

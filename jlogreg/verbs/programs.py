@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 
 from jlogreg.problem.objective import Parameters, Problem
+from jlogreg.solvers import unrolled
 from jlogreg.solvers.continuation import solve_path
-from jlogreg.solvers.driver import Method, Solution, record
+from jlogreg.solvers.driver import Method, Solution
 from jlogreg.solvers.implicit import differentiable
 from jlogreg.solvers.mapping import solve
 from jlogreg.solvers.plan import with_sample
@@ -50,8 +51,8 @@ def path(problem: Problem, method: Method, Cs: Array, warm_start: bool) -> Estim
 def trace(problem: Problem, method: Method, C: Array, init: Start, steps: int) -> Estimate:
     def steps_of(lane: Problem, start: Array | None) -> Estimate:
         lane = lane.at(C)
-        found = record(*jax.lax.stop_gradient((lane, method, start)), steps)
-        return jax.vmap(partial(_estimate, lane))(found)
+        found = unrolled.trace(lane, method, start, steps)
+        return jax.vmap(lambda one: _in_users_units(lane, one._replace(theta=lane.centred(one.theta))))(found)
 
     return _each_class(steps_of, problem, method, init)
 
@@ -100,5 +101,8 @@ def _fit(problem: Problem, method: Method, start: Array | None) -> Estimate:
 
 
 def _estimate(problem: Problem, solution: Solution) -> Estimate:
-    solution = differentiable(problem, solution)
+    return _in_users_units(problem, differentiable(problem, solution))
+
+
+def _in_users_units(problem: Problem, solution: Solution) -> Estimate:
     return Estimate(*problem.to_user(solution.theta), solution.value, solution.status, solution.n_iter)

@@ -1,8 +1,8 @@
 """A fitted model, or many of them along leading axes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from jlogreg._terms import static
 from jlogreg.boundary.arrays import namespace
 from jlogreg.boundary.assemble import Schema
 from jlogreg.boundary.frames import Names
-from jlogreg.boundary.precision import call_in
+from jlogreg.boundary.precision import call_in, is_plain, run_in
 from jlogreg.links import Link
 from jlogreg.solvers.status import Status
 from jlogreg.verbs import display, summary
@@ -42,6 +42,7 @@ class Fit:
     n_iter: Any
     link: Link
     schema: Schema = static(None)
+    _unrounded: ClassVar[Any] = None  # See `with_unrounded`.
 
     @property
     def converged(self) -> Any:
@@ -73,29 +74,37 @@ class Fit:
 
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The scores, after any leading axes: `(n,)` for two classes or ordered ones, and `(n, K)` otherwise."""
-        with call_in() as call:
-            scores = Predictor.of(self, call).scores(X, offset)
-            return scores.swapaxes(-1, -2) if self.schema.class_axis else scores
+
+        def scores(predictor: Predictor) -> Any:
+            found = predictor.scores(X, offset)
+            return found.swapaxes(-1, -2) if self.schema.class_axis else found
+
+        return self._predicted(scores)
 
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """The probabilities of `classes`: `(n, K)`, after any leading axes."""
-        with call_in() as call:
-            predictor = Predictor.of(self, call)
-            return predictor.probabilities(predictor.scores(X, offset)).swapaxes(-1, -2)
+        return self._predicted(lambda predictor: predictor.probabilities(predictor.scores(X, offset)).swapaxes(-1, -2))
 
     def predict(self, X: Any, offset: Any = None, *, threshold: Any = None) -> Any:
         """The likeliest label of each row. Under a transformation, labels must be numbers.
 
         With two classes and a `threshold`, the positive class is chosen where its probability is above that.
         """
-        with call_in() as call:
-            predictor = Predictor.of(self, call)
-            positions, undefined = predictor.choices(predictor.scores(X, offset), threshold)
-        if not call.plain:
+        positions, undefined = self._predicted(
+            lambda predictor: predictor.choices(predictor.scores(X, offset), threshold)
+        )
+        if not is_plain():
             return traced_labels(self.classes, positions, undefined)
         if undefined.any():
             raise ValueError(f"There is no label to predict where the fit is NaN. {self.message}")
         return self.classes.take(positions)
+
+    def _predicted(self, work: Callable[[Predictor], Any]) -> Any:
+        if self._unrounded is None:
+            with call_in() as call:
+                return work(Predictor.of(self, call))
+        coef, intercept = self._unrounded
+        return run_in(None, lambda call: call.returned(work(Predictor(coef, intercept, self.link, self.schema, call))))
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """A tidy "pandas", "polars" or "pyarrow" frame, with a row for each fit, class and term."""
@@ -116,10 +125,14 @@ class Fit:
         lanes = np.shape(self.C)
         # Going through the lanes' numbers keeps an index from reaching the axes of classes and features.
         chosen = namespace(index).arange(np.prod(lanes)).reshape(lanes)[index]
-        return jax.tree.map(
-            lambda leaf: namespace(chosen, leaf).reshape(leaf, (np.prod(lanes), *leaf.shape[len(lanes) :]))[chosen],
-            self,
-        )
+
+        def part(tree: Any) -> Any:
+            return jax.tree.map(
+                lambda leaf: namespace(chosen, leaf).reshape(leaf, (np.prod(lanes), *leaf.shape[len(lanes) :]))[chosen],
+                tree,
+            )
+
+        return with_unrounded(part(self), self._unrounded and run_in(None, lambda _: part(self._unrounded)))
 
     def __iter__(self) -> Iterator["Fit"]:
         return (self[i] for i in range(len(self)))
@@ -129,3 +142,13 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return display.html_table(*summary.overview(self))
+
+
+def with_unrounded(fit: Fit, parameters: tuple[Any, Any] | None) -> Fit:
+    """Let a new float32 fit predict from its float64 `(coef, intercept)`, for as long as it stays in its trace.
+
+    On nearly collinear columns the terms of a score cancel, and so do those of its derivative: rounding them can
+    change a hypergradient's sign. They are no leaves, so `replace` and the end of a transformation drop them.
+    """
+    object.__setattr__(fit, "_unrounded", parameters)
+    return fit

@@ -1,6 +1,7 @@
 """What every verb does before and after its compiled program."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,12 +12,12 @@ from jlogreg.boundary.arrays import namespace
 from jlogreg.boundary.assemble import Task, read_C, read_method
 from jlogreg.boundary.caller import warn
 from jlogreg.boundary.keywords import Model, check_count
-from jlogreg.boundary.precision import Call
+from jlogreg.boundary.precision import Call, run_in
 from jlogreg.solvers.driver import Method
 from jlogreg.solvers.status import Status
 from jlogreg.verbs import programs
 from jlogreg.verbs.report import ConvergenceWarning, locate_non_finite
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.result import Fit, with_unrounded
 
 
 def read_Cs(Cs: Any, call: Call) -> tuple[Any, int]:
@@ -44,7 +45,20 @@ def as_fit(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
         return namespace(shared, status).broadcast_to(shared, status.shape + shape) if status.ndim else shared
 
     link = jax.tree.map(lambda leaf: per_lane(leaf, np.shape(leaf)), task.link)
-    return call.returned(Fit(coef, intercept, per_lane(C, ()), objective, status, n_iter, link, task.schema))
+    fit = Fit(coef, intercept, per_lane(C, ()), objective, status, n_iter, link, task.schema)
+    return call.returned(fit) if call.plain else fit
+
+
+def run_fit(keywords: Model, work: Callable[[Call], Fit]) -> Fit:
+    """`work(call)`, with its result in the caller's precision."""
+
+    def rounded(call: Call) -> tuple[Fit, Any]:
+        fit = work(call)
+        if call.dtype == call.result_dtype:
+            return fit, None
+        return call.returned(fit), (fit.coef, fit.intercept)
+
+    return with_unrounded(*run_in(keywords.dtype, rounded))
 
 
 def reported(result: Fit, task: Task, call: Call, advice: str = "") -> Fit:

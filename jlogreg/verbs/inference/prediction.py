@@ -121,7 +121,7 @@ def _jacobian(fit: Fit, scores: jax.Array) -> jax.Array:
     """`(K, n, m)`. Moving an intercept moves one score of every row."""
 
     def probabilities(shift: jax.Array) -> jax.Array:
-        predictor = Predictor.of(fit, Call(False, scores.dtype))._replace(intercept=fit.intercept + shift)
+        predictor = Predictor.of(fit, Call(False, scores.dtype, scores.dtype))._replace(intercept=fit.intercept + shift)
         return predictor.probabilities(scores if fit.schema.multiclass == "ordinal" else scores + shift[:, None])
 
     return jax.jacfwd(probabilities)(jnp.zeros_like(fit.intercept))
