@@ -90,7 +90,7 @@ def log_steps(link: Link, z: Array) -> Array:
     low = below[:-1] < above[1:]
     larger, smaller = jnp.where(low, below[1:], above[:-1]), jnp.where(low, below[:-1], above[1:])
     lost = jnp.isinf(smaller)
-    share = jnp.log(-jnp.expm1(jnp.where(lost, -1, smaller) - jnp.where(lost, 0, larger)))
+    share = _log1mexp(jnp.where(lost, -1, smaller) - jnp.where(lost, 0, larger))
     return jnp.concatenate([below[:1], larger + jnp.where(lost, 0, share), above[-1:]])
 
 
@@ -107,6 +107,11 @@ def log_probabilities(link: Link, z: Array, multiclass: str, lanes: int = 0) -> 
     if multiclass == "binary":
         return jnp.stack([log_q, log_p], axis=-1)
     return log_softmax(jnp.maximum(log_p, jnp.finfo(log_p.dtype).min))
+
+
+def _log1mexp(x: Array) -> Array:
+    """`log(1 - exp(x))`. Autodiff takes the slope of `expm1` as `expm1 + 1`, which is 0 in the far tail."""
+    return jnp.log(jnp.where(x < -1, 1 - jnp.exp(x), -jnp.expm1(x)))
 
 
 def _floating(x: ArrayLike) -> Array:

@@ -193,6 +193,12 @@ def _of_classes(link: Link, formula: RowLoss, z: Array, y: Array, *_: Any) -> Ar
     return formula([links.log_softmax(z)], [y])
 
 
+def extended_likelihood(link: Link, z: Array, y: Array) -> Array:
+    """The binary likelihood, which does not ask that a class that did not occur has a probability."""
+    log_p, log_q = link.log_pair(z)
+    return -y * jnp.where(y == 0, 0, log_p) - (1 - y) * jnp.where(y == 1, 0, log_q)
+
+
 def _per_class(name: str, values: Array, like: Classes) -> Classes:
     count = sum(part.size for part in like)
     if jnp.shape(values) != (count,):

@@ -48,6 +48,11 @@ def on_devices():
     assert len(path.coef.sharding.device_set) == 4
     assert_optimal(jax.tree.map(np.asarray, path), X, y, l2=1)
 
+    for kind in (AxisType.Auto, AxisType.Explicit):
+        sharded = jax.device_put(Cs, NamedSharding(jax.make_mesh((4,), ("Cs",), (kind,)), P("Cs")))
+        for sweep in jax.vmap(lambda C: jl.fit(X, y, C=C)), jax.jit(lambda Cs: jl.path(X, y, Cs)):
+            assert_optimal(jax.tree.map(np.asarray, sweep(sharded)), X, y, l2=1)
+
 
 def in_processes(process, port):
     address = f"127.0.0.1:{port}"

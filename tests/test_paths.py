@@ -104,7 +104,6 @@ def test_an_updated_root_inverts_the_new_face():
 @pytest.mark.parametrize(
     "model", [{"penalty": l1}, pytest.param({"multiclass": "ordinal"}, marks=slow)], ids=["lasso", "ordinal"]
 )
-@pytest.mark.filterwarnings("ignore::jlogreg.ConvergenceWarning")
 def test_a_coarse_grid_on_raw_and_nearly_separated_columns(model):
     for seed in range(40):
         rng = np.random.default_rng(seed)
@@ -113,8 +112,6 @@ def test_a_coarse_grid_on_raw_and_nearly_separated_columns(model):
         y = np.searchsorted(np.quantile(z, [0.5] if "penalty" in model else [0.2, 0.25, 0.9]), z)
         X *= 10 ** rng.uniform(-1, 3, 6)
         path = jl.path(X, y, np.logspace(-6, 6, 8), **model)
+        assert path.converged.all()
         if "penalty" in model:
             assert_optimal(path, X, y, 1)
-        # A threshold in a wide gap between classes is flat to rounding, which is no separation.
-        for failed in path[~path.converged]:
-            assert failed.status == jl.fit(X, y, C=failed.C, **model).status == jl.Status.STALLED

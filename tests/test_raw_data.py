@@ -169,4 +169,6 @@ def test_float32_owns_up_to_a_gain_between_columns_that_it_can_hardly_tell_apart
     fit = jl.fit(X, y, C=INF, dtype="float32")
     assert not fit.converged or newton_step(X, y, fit.coef, fit.intercept, INF)[1] < 1e-4 * fit.objective
     X[:, 1] = X[:, 0] + X[:, 2]
-    assert jl.fit(X, y, C=INF, dtype="float32").converged
+    # float32 cannot tell an exact total from one that is off in the eighth digit, unless a penalty holds it.
+    assert jl.fit(X, y, C=INF, dtype="float32").status == jl.Status.STALLED
+    assert jl.fit(X, y, dtype="float32").converged

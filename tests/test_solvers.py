@@ -128,3 +128,16 @@ def test_cold_path_equals_fits_on_a_non_convex_loss():
     loss, Cs = jl.losses.generalized_cross_entropy(1.0), [0.1, 10.0, 300.0]
     for C, point in zip(Cs, jl.path(X, y, Cs, loss=loss, warm_start=False), strict=True):
         assert_same_model(point, jl.fit(X, y, C=C, loss=loss), 1e-4)
+
+
+def test_optax_with_a_backtracking_search():
+    solver = optax.chain(optax.sgd(0.05), optax.scale_by_backtracking_linesearch(20))
+    assert_same_model(jl.fit(*table(), solver=solver), logistic_optimum(*table()), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "solver", [optax.lookahead(optax.sgd(0.01), 5, 0.5), optax.masked(optax.sgd(0.01), {"coef": True})]
+)
+def test_an_optimiser_that_cannot_be_driven_is_told_why(solver):
+    with pytest.raises(TypeError, match=r"cannot be driven.*\(coef, intercept\)"):
+        jl.fit(*table(), solver=solver)

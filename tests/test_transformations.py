@@ -234,9 +234,8 @@ def test_traced_labels_are_right_or_fail():
     np.testing.assert_array_equal(jax.jit(lambda fit: fit.predict(X3))(named(y3 + 5)), jl.fit(X3, y3).predict(X3) + 5)
 
 
-def test_jit_with_nothing_traced_keeps_the_callers_precision():
+def test_jit_with_nothing_traced_returns_the_callers_dtype():
     fit = jax.jit(lambda: jl.fit(X, y))()
     assert fit.coef.dtype == jnp.float32
     assert_same_model(fit, logistic_optimum(X, y), 1e-4)
-    with pytest.raises(ValueError, match="enable_x64"):
-        jax.jit(lambda: jl.fit(X, y, dtype="float64"))()
+    np.testing.assert_array_equal(jax.jit(lambda: jl.fit(X, y, dtype="float64"))().coef, fit.coef)

@@ -61,7 +61,10 @@ def test_a_loss_that_gives_nan_says_at_which_score():
 
 def test_a_bare_link_that_saturates_says_so():
     with pytest.warns(jl.ConvergenceWarning, match="saturates"):
-        jl.fit(X, y, link=jax.nn.sigmoid, offset=np.full(len(y), 50.0))
+        jl.fit(X, y, link=jax.nn.sigmoid, offset=np.full(len(y), 50.0), fit_intercept=False)
+    offset = np.full(len(y), 50.0)  # With an intercept, the start moves to where the link does not.
+    coef, intercept = logistic_optimum(X, y)
+    assert_same_model(jl.fit(X, y, link=jax.nn.sigmoid, offset=offset), (coef, intercept - 50))
 
 
 def test_a_penalty_without_curvature_at_zero():
@@ -133,6 +136,42 @@ def test_a_variable_in_a_custom_derivative_is_never_stale():
     before = jax.grad(jl.objective(X, y, penalty=penalty))(coef, 0.0)
     factor = 3.0
     np.testing.assert_allclose(jax.grad(jl.objective(X, y, penalty=penalty))(coef, 0.0) - before, 2, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda f: lambda coef: jax.lax.cond(coef[0] > -9, f, f, coef),
+        jax.jit,
+        lambda f: lambda coef: jax.lax.map(jax.jit(f), coef[None])[0],
+    ],
+    ids=["cond", "jit", "jit in scan"],
+)
+def test_nothing_is_stale_inside_control_flow(wrap):
+    @jax.custom_jvp
+    def square(coef):
+        return in_value * coef @ coef / 2
+
+    square.defjvp(lambda primals, tangents: (square(*primals), in_rule * primals[0] @ tangents[0]))
+    penalty, coef, free = wrap(lambda coef: square(coef)), np.ones(4), jl.objective(X, y, C=np.inf)
+    for in_value, in_rule in (1.0, 1.0), (1.0, 3.0), (2.0, 3.0):
+        cost = jl.objective(X, y, penalty=penalty)
+        assert cost(coef, 0.0) - free(coef, 0.0) == pytest.approx(2 * in_value)
+        np.testing.assert_allclose(jax.grad(cost)(coef, 0.0) - jax.grad(free)(coef, 0.0), in_rule, atol=1e-4)
+
+
+def test_a_numpy_array_in_a_function_serves_both_precisions_in_any_order():
+    factors, where = np.array([1.0, 2.0, 3.0, 0.1]), np.array([3, 2, 1, 0])
+    expected = jl.fit(X, y, penalty=jl.penalties.ridge(2 * factors[where]))
+
+    def penalty(coef):
+        return jnp.sum(jnp.where(coef < 99, factors, 0) * coef[where] ** 2)
+
+    kept = jax.jit(penalty)
+    for _ in range(2):
+        assert_same_model(jl.fit(X, y, penalty=penalty), expected)
+        assert_same_model(jax.vmap(lambda C: jl.fit(X, y, C=C, penalty=penalty))(jnp.ones(2))[0], expected)
+        assert penalty(jnp.ones(4)) == kept(jnp.ones(4)) == pytest.approx(6.1)
 
 
 def test_a_fit_keeps_the_link_that_it_was_fitted_with():

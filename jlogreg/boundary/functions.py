@@ -1,23 +1,30 @@
 """Users' losses, score terms and solvers: checked, and frozen as they are now."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
+from jax.tree_util import Partial
 
 from jlogreg import links, losses
 from jlogreg._terms import as_pytree
+from jlogreg.boundary.arrays import Rules, traced
 from jlogreg.boundary.keywords import Model
 from jlogreg.boundary.link import read_link
 from jlogreg.boundary.precision import Call
 from jlogreg.boundary.tracing import in_dtype, stage_checked
 from jlogreg.links import Link
 from jlogreg.losses import Loss
+from jlogreg.problem.objective import Problem
 from jlogreg.problem.staging import Staged
 from jlogreg.solvers.base import Solver
 from jlogreg.solvers.first_order import from_optax
 from jlogreg.solvers.second_order import Newton
+
+_PROBED_ROWS = 64
 
 
 def read_loss(model: Model, scores: int, classes: int, row_data: Any, call: Call) -> tuple[Loss, Link]:
@@ -59,6 +66,54 @@ def read_loss(model: Model, scores: int, classes: int, row_data: Any, call: Call
     return replace(
         loss, formula=stage_checked("loss", in_dtype(loss.formula, dtype), z, y, *rows, context=context)
     ), link
+
+
+def read_extension(model: Model, dtype: Any) -> Loss | None:
+    """For the binary likelihood under a link of the user's own: see `Problem.extended`."""
+    link: Link | None
+    if model.loss is None:
+        link = links.from_probability(model.link or links.logit)
+    else:
+        link = model.loss.link if isinstance(model.loss, Loss) and model.loss.is_likelihood else None
+    if link is None or link.builtin:
+        return None
+    score = jax.ShapeDtypeStruct((), dtype)
+    formula = in_dtype(Partial(losses.extended_likelihood, link), dtype)
+    return Loss(stage_checked("loss", formula, score, score), convex=link.log_concave)
+
+
+def check_label_coding(problem: Problem) -> Any:
+    """Refuse a loss that has a slope where y is 1 and none where it is 0. Returns a flag if that is not yet known."""
+    if problem.loss.builtin or problem.ordinal or problem.score_term is not None:
+        return True
+    rows = np.linspace(0, len(problem.weights) - 1, _PROBED_ROWS).astype(int)
+    row_data = jax.tree.map(lambda leaf: leaf[rows], problem.row_data)
+    scores = problem.first_part().n_scores
+    z = 3 * np.cos(np.arange(scores * len(rows), dtype=problem.dtype)).reshape(len(rows), scores)
+    with nullcontext() if traced(problem.loss, row_data) else jax.core.eval_context():
+        flat = _ignores_zeros(problem.loss, z, row_data)
+    rules = Rules()
+    rules.require(
+        ~flat if traced(flat) else not flat,
+        "The loss has no slope where y is 0, so those labels would have no say in the fit. A loss always gets y in "
+        "[0, 1], however the labels are spelled. If it is written for -1 and +1, pass "
+        "loss=jl.losses.from_margin(lambda margin: ...), where the margin is y * z.",
+    )
+    return rules.valid
+
+
+@jax.jit
+def _ignores_zeros(loss: Loss, z: jax.Array, row_data: Any) -> jax.Array:
+    def slopes(z: jax.Array, y: Any, row: Any) -> jax.Array:
+        def value(z: jax.Array) -> jax.Array:
+            return loss.formula(z.squeeze(), y.squeeze(), *(() if row is None else (row,)))
+
+        return jax.grad(value)(z)
+
+    rows, scores = z.shape
+    y = (np.arange(rows)[:, None] % max(scores, 2) == np.arange(scores)).astype(z.dtype)
+    pulls = jax.vmap(slopes)(z, y, row_data) != 0
+    return pulls.any() & ~(pulls & (y == 0)).any()
 
 
 def read_score_term(term: Any, rows: int, scores: int, dtype: Any) -> Staged | None:

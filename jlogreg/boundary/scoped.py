@@ -15,6 +15,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import NamedSharding, PartitionSpec
 
 Scope = Callable[[], AbstractContextManager[Any]]
 Result = TypeVar("Result")
@@ -124,6 +125,8 @@ def _transpose(cotangents: Any, *operands: Any, program: Any, scope: Scope) -> l
 def _vmap(operands: Any, axes: Any, *, program: Any, scope: Scope) -> tuple[list[Any], list[int | None]]:
     """A result that is the same for the whole batch, such as a residual made of X, is not repeated."""
     seen: dict[str, Any] = {}
+    mapped = [(jax.typeof(operand).sharding, axis) for operand, axis in zip(operands, axes, strict=True)]
+    spread = next(((one.mesh, one.spec[axis]) for one, axis in mapped if axis is not None and one.spec[axis]), None)
 
     @custom_vmap
     def observe(marker: Any, results: list[Any]) -> Any:
@@ -139,11 +142,28 @@ def _vmap(operands: Any, axes: Any, *, program: Any, scope: Scope) -> tuple[list
         observe(marker, _run(*operands, program=program, scope=scope))
 
     def batch(*operands: Any) -> list[Any]:
-        jax.vmap(one, tuple(axes))(*operands)
-        return seen.pop("results")
+        if spread is None:
+            jax.vmap(one, tuple(axes))(*operands)
+            return seen.pop("results")
+        # Solvers index the batch, which an Explicit mesh axis forbids. Its results go back where its operands were.
+        jax.vmap(one, tuple(axes))(*map(_resharded, operands, axes))
+        placed = partial(_resharded, mesh=spread[0], name=spread[1])
+        return [
+            placed(result, 0 if mapped else None)
+            for result, mapped in zip(seen.pop("results"), seen["mapped"], strict=True)
+        ]
 
     results = scoped(batch, scope, *_typed(operands, program.in_avals))
     return results, [0 if mapped else None for mapped in seen["mapped"]]
+
+
+def _resharded(array: Any, axis: int | None, mesh: Any = None, name: Any = None) -> Any:
+    """With that axis spread over the mesh axis `name`, or by default whole on each device."""
+    sharding = jax.typeof(array).sharding
+    if axis is None or sharding.spec[axis] == name:
+        return array
+    spec = PartitionSpec(*_put(tuple(sharding.spec), [axis], [name]))
+    return jax.sharding.reshard(array, NamedSharding(mesh or sharding.mesh, spec))
 
 
 def _lower(context: Any, *operands: Any, program: Any, scope: Scope) -> Any:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jlogreg.boundary.precision import is_plain
 from jlogreg.problem.objective import Problem
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
@@ -66,17 +67,24 @@ def on_any_mesh(verb: Verb) -> Verb:
 
     @wraps(verb)
     def wrapped(*arguments: Any, **keywords: Any) -> Any:
-        X = arguments[0] if arguments else keywords.get("X")
-        if not isinstance(X, jax.core.Tracer) or not (mesh := jax.typeof(X).sharding.mesh).explicit_axes:
+        if is_plain():
             return verb(*arguments, **keywords)
-        leaves, structure = jax.tree.flatten((arguments, keywords), is_leaf=lambda node: isinstance(node, list))
+        leaves, structure = jax.tree.flatten((arguments, keywords), is_leaf=_is_opaque)
+        traced = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)}
+        shardings = [jax.typeof(leaf).sharding for leaf in traced.values()]
+        if (mesh := next((one.mesh for one in shardings if any(one.spec)), None)) is None:
+            return verb(*arguments, **keywords)
 
         def of_traced(traced: dict[int, Any]) -> Any:
             arguments, keywords = jax.tree.unflatten(structure, [traced.get(i, leaf) for i, leaf in enumerate(leaves)])
             return verb(*arguments, **keywords)
 
-        traced = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)}
         with jax.sharding.use_abstract_mesh(mesh):
             return jax.sharding.auto_axes(of_traced, out_sharding=PartitionSpec())(traced)
 
     return cast(Verb, wrapped)
+
+
+def _is_opaque(node: Any) -> bool:
+    """A list may be a whole table, and JAX cannot sort the keys of a dict if they are of several types."""
+    return isinstance(node, list) or (isinstance(node, dict) and len(set(map(type, node))) > 1)

@@ -1,11 +1,14 @@
 """The matrix of features, as the few products that solvers need. How it is stored is a subclass's affair."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+_ROUNDINGS = 16  # In units of eps: the error of a sum of some thousand terms.
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Design:
     centre: Any  # The boundary fills a design with NumPy arrays.
     scale: Any
     extent: Any  # The largest size in each column.
+    resolution: Any = field(default=None, kw_only=True)  # The eps of each feature, in the dtype that it was given in.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,11 +85,20 @@ class Design:
         return by_row
 
     def spread(self, weights: Array) -> Array:
-        """The weighted standard deviation of each feature's column, or 0 where it is constant."""
+        """The weighted standard deviation of each feature's column, or 0 where it is constant but for rounding."""
         mean, square = self.moments(weights / weights.sum())
         variance = square - mean**2
-        varies = variance > 64 * jnp.finfo(variance.dtype).eps * square
+        varies = (variance > 64 * jnp.finfo(variance.dtype).eps * square) & (variance > self._rounding() ** 2)
         return jnp.where(varies, jnp.sqrt(jnp.where(varies, variance, 1)), 0)
+
+    def _rounding(self) -> Array:
+        """The spread that rounding alone gives a constant column, such as the total of some shares."""
+        size = self.remoteness + jnp.where(self.empty[-1], self.extent[: self.features], 0)
+        fine = _ROUNDINGS * np.finfo(np.float64).eps * size
+        if self.resolution is None:
+            return fine
+        # Whole numbers are exact, and may well differ only in float32's last digits.
+        return jnp.maximum(fine, jnp.minimum(_ROUNDINGS / 4 * self.resolution * size, 0.01 / self.scale))
 
     def to_user(self, theta: Array) -> tuple[Array, Array]:
         """The weights and intercepts of the original columns."""

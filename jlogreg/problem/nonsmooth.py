@@ -116,7 +116,9 @@ class Norms(NamedTuple):
             theta = jnp.where(abs(theta) > steps * self.l1, theta - jnp.sign(theta) * steps * self.l1, 0)
         if not self.flat:
             cut, norms = steps * self.group_factors**2, self._norms(theta)[self.groups]
-            theta = jnp.where(norms > cut, (1 - cut / jnp.where(norms > 0, norms, 1)) * theta, jnp.where(cut > 0, 0, theta))
+            theta = jnp.where(
+                norms > cut, (1 - cut / jnp.where(norms > 0, norms, 1)) * theta, jnp.where(cut > 0, 0, theta)
+            )
         return self.feasible(theta)
 
     def feasible(self, theta: Array) -> Array:
@@ -184,6 +186,17 @@ class Norms(NamedTuple):
 
     def straight(self, length: Array, reach: Array) -> Array:
         return length < reach
+
+    def duality_gap(self, theta: Array, residual: Array) -> Array:
+        """A bound on the gap of a convex problem at `theta`, where `residual` is a subgradient of the objective.
+
+        The loss's gradient is dual feasible once it is shrunk by the largest share that a residual has of its
+        threshold. That costs this share of the norms' value, and the residual itself as much again.
+        """
+        threshold = jnp.zeros_like(theta) if self.l1 is None else self.l1 + jnp.zeros_like(theta)
+        if not self.flat:
+            threshold += self.group_factors / jnp.sqrt(group_sums(jnp.ones_like(theta), self.groups)[self.groups])
+        return 2 * jnp.where(threshold > 0, abs(residual) / threshold, 0).max() * self.value(theta)
 
     def pinned(self, theta: Array, at: Array) -> Array:
         """`theta` on the face of the point `at`: the other entries are zeros or bounds, with their derivatives."""

@@ -22,6 +22,7 @@ Parameters = tuple[Array, Array]  # `(coef, intercept)`, as users see them.
 
 # Losses written with `abs` and `maximum` have the wrong derivative at exactly 0, where a cold start sits.
 _OFF_THE_KINK = 1e-30
+_TRIAL_INTERCEPTS = 2.0 ** np.arange(-20, 7)
 
 
 class Point(NamedTuple):
@@ -51,6 +52,10 @@ class Problem:
     strength: Any = None  # 1 / C
     units: Any = None  # What `theta` is multiplied by before it is penalised.
     shift_free: Any = None  # Adding one number to all the scores of a row changes nothing.
+    cold_intercept: Any = None  # Where a cold start puts it, if the loss may not be finite at 0.
+    extended_loss: Loss | None = None  # The likelihood, continued beyond the scores at which the link is a probability.
+    confined_loss: Loss | None = None  # The loss itself, while a solver works on that extension.
+    finite_at_zero: bool = static(True)  # Known of the loss.
     standardize: bool = static(False)
     one_vs_rest: bool = static(False)  # It stands for a binary problem per class. Solvers see those one by one.
     on_path: bool = static(False)  # It is solved for many Cs in turn, so that costly preparation pays.
@@ -62,12 +67,24 @@ class Problem:
             spread = self.design.spread(self.weights)
             units = jnp.where(spread > 0, spread, units)
         filled = replace(self, units=units)
+        if not (self.finite_at_zero or self.ordinal):
+            filled = replace(filled, cold_intercept=jax.lax.stop_gradient(self)._feasible_intercept())
         if not self.softmax:
             return filled
         probe = jnp.broadcast_to(np.cos(np.arange(self.n_scores, dtype=self.dtype))[:, None], self.targets.shape)
         residuals = jax.lax.stop_gradient(self).evaluate_rows(probe)[1]
         shift_free = abs(residuals.sum(0)).sum() <= 100 * self.eps * abs(residuals).sum()
         return replace(filled, shift_free=shift_free)
+
+    def extended(self) -> "Problem":
+        """The problem on the extension of its loss, if it has one.
+
+        Under the log or identity link nothing keeps a positive row from p = 1, where the loss ends. Steps would jam
+        against that edge on their way to an optimum inside it.
+        """
+        if self.extended_loss is None:
+            return self
+        return replace(self, loss=self.extended_loss, extended_loss=None, confined_loss=self.loss)
 
     def at(self, C: Array) -> "Problem":
         return replace(self, strength=jnp.where(C > 0, 1 / C, jnp.nan))
@@ -172,10 +189,10 @@ class Problem:
         return self.user_shape(coef), self.user_shape(intercept)
 
     def origin(self) -> Array:
-        """Where a cold start begins: 0, but for ordinal thresholds, which must ascend."""
+        """Where a cold start begins: 0, but for ordinal thresholds, and where the loss is not finite there."""
         theta = jnp.zeros(self.theta_shape, self.dtype)
         if not self.ordinal:
-            return theta
+            return theta if self.cold_intercept is None else theta.at[:, -1].set(self.cold_intercept)
         totals = (self.targets * self.weights).sum(1)
         below, above = totals.cumsum()[:-1], totals[::-1].cumsum()[-2::-1]
         # Half the log-odds lie between the quantiles of the usual links, and clear of where one saturates.
@@ -267,6 +284,24 @@ class Problem:
     def visible(self, change: Array) -> Array:
         """A change in the scores, less its shift across classes if the loss cannot see that."""
         return change - self.shift_free * change.mean(0) if self.softmax else change
+
+    def _feasible_intercept(self) -> Array:
+        """0 if the objective is finite there, and otherwise the best constant model on a coarse grid."""
+        offset = jnp.zeros(self.score_shape, self.dtype) if self.offset is None else self.offset
+        low, high = (jnp.where(self.weights > 0, sign * offset, np.inf).min() for sign in (1, -1))
+        steps = _TRIAL_INTERCEPTS.astype(self.dtype)
+        trials = jnp.concatenate([np.zeros(1, self.dtype), steps - low, high - steps])
+
+        def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            index, best, least = state
+            value, residuals = self.evaluate_rows(offset + (trials[index] - _OFF_THE_KINK))
+            better = jnp.isfinite(value + residuals.sum()) & (value < least)
+            done = (index == 0) & (better | self.design.empty[-1])
+            following = jnp.where(done, len(trials), index + 1)
+            return following, jnp.where(better, trials[index], best), jnp.where(better, value, least)
+
+        first = jnp.int32(0), trials[0], jnp.full((), np.inf, self.dtype)
+        return jax.lax.while_loop(lambda state: state[0] < len(trials), attempt, first)[1]
 
     def _kinked_value(self, theta: Array) -> Array | float:
         return 0.0 if self.penalty.kinks is None else self.nonsmooth.value(theta)

@@ -22,7 +22,7 @@ class Thresholds(Design):
     @staticmethod
     def over(inner: Design, count: int) -> "Thresholds":
         columns = np.minimum(np.arange(inner.features + count), inner.features)
-        return Thresholds(inner.centre, inner.scale, inner.extent[columns], inner)
+        return Thresholds(inner.centre, inner.scale, inner.extent[columns], inner, resolution=inner.resolution)
 
     @property
     def count(self) -> int:

@@ -60,7 +60,14 @@ def stage(function: Callable[..., Any], *examples: Any) -> tuple[Staged, Any]:
 
         return call, *jax.make_jaxpr(call, return_shape=True)(parameters, *examples)
 
-    _, closed, shapes = traced()
+    try:
+        _, closed, shapes = traced()
+    except TypeError as error:
+        if "same dtypes" not in str(error):
+            raise
+        # An array of indexes that the user's `jit` keeps in the other width: see `_without_constants`.
+        jax.clear_caches()
+        _, closed, shapes = traced()
     rules: Hashable = ()
     if isinstance(examples[0], jax.ShapeDtypeStruct) and any(_users_calls(closed.jaxpr)):
         # `cond`, `scan` and `jit` remember a function by its identity, and would not see a variable change.

@@ -11,7 +11,7 @@ from jax import Array
 
 from jlogreg._terms import full_precision
 from jlogreg.problem.objective import Operator, Point, Problem
-from jlogreg.solvers.flags import AnyLane
+from jlogreg.solvers.flags import AnyLane, alone
 from jlogreg.solvers.preconditioner import Preconditioner
 
 
@@ -69,9 +69,14 @@ def conjugate_gradients(
     judge: Callable[[Progress], Need],
     most: Any,
     active: Array,
-    any_lane: AnyLane,
+    any_lane: AnyLane | None,
 ) -> Progress:
-    """Solve `hessian solution = rhs`, in at most `most` steps."""
+    """Solve `hessian solution = rhs`, in at most `most` steps.
+
+    `any_lane` is None where a `vmap` that we do not control may enclose it. No product is then skipped, since a mapped
+    `cond` would copy X for every lane.
+    """
+    needed, going = any_lane or (lambda _: jnp.array(True)), any_lane or alone
 
     def advance(old: Progress) -> Progress:
         remainder = hessian.precondition(old.residual)
@@ -85,7 +90,7 @@ def conjugate_gradients(
         need = judge(now)
         moving = ~old.done & need.step & (old.steps < most) & (shortfall > 0)
         moved = jax.lax.cond(
-            any_lane(moving),
+            needed(moving),
             lambda: step(now, moving, need.residual),
             lambda: (old.solution, old.scores, old.gain, old.residual, jnp.array(False)),
         )
@@ -106,7 +111,7 @@ def conjugate_gradients(
         length = old.shortfall / jnp.where(curved_down, jnp.maximum(-curvature, old.shortfall / 16), curvature)
         length = jnp.where(moving, length, 0)
         residual = jax.lax.cond(
-            any_lane(moving & going_on),
+            needed(moving & going_on),
             lambda: old.residual - length * hessian.restrict(problem.design.pull_back(bent) + penalised),
             lambda: old.residual,
         )
@@ -128,4 +133,4 @@ def conjugate_gradients(
         sure=no,
         done=~active,
     )
-    return jax.lax.while_loop(lambda progress: any_lane(~progress.done), advance, start)
+    return jax.lax.while_loop(lambda progress: going(~progress.done), advance, start)

@@ -32,6 +32,14 @@ def curvature_at(problem: Problem, point: Point, of_rows: Operator) -> Curvature
     return Curvature(rows, of_penalty, layout.stride * abs(problem.design.thin(sizes)).sum())
 
 
+def of_score_term(problem: Problem, point: Point) -> Array | float:
+    """The mean of the diagonal of the score term's Hessian, by Hutchinson's estimate. The loss may have none."""
+    if problem.score_term is None:
+        return 0.0
+    signs: Any = np.random.default_rng(0).choice([-1, 1], point.scores.shape).astype(problem.dtype)
+    return abs((signs * problem.score_curvature(point.scores, jnp.zeros_like)(signs)).mean())
+
+
 def rows_are_lazy(problem: Problem) -> bool:
     """Whether only a build needs the rows' diagonal, which takes a product for each class."""
     return problem.softmax and problem.convex and plan(problem).blocks > 1
@@ -65,7 +73,10 @@ def loss_blocks(problem: Problem, point: Point, now: Curvature, exact: Any) -> t
     weights = rows
     if layout.blocks < m:
         of_rows, units = problem.row_curvature(point.scores), jnp.eye(m, dtype=problem.dtype)
-        weights = jax.vmap(lambda unit: of_rows(jnp.broadcast_to(unit[:, None], rows.shape)))(units)[np.triu_indices(m)]
+        weights = jax.vmap(lambda unit: of_rows(jnp.broadcast_to(unit[:, None], rows.shape)))(units)
+        weights = (weights if problem.score_term is None else weights.at[np.diag_indices(m)].set(rows))[
+            np.triu_indices(m)
+        ]
 
     def on_sample() -> tuple[Array, Array]:
         assert isinstance(design, Dense)

@@ -9,12 +9,13 @@ from jax import Array
 from jlogreg.problem.host import ask
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.base import Solver, Turn
+from jlogreg.solvers.diagnosis import cause_of_divergence, within_domain
 from jlogreg.solvers.expansion import Goal
 from jlogreg.solvers.flags import AnyLane, alone, select
 from jlogreg.solvers.newton_step import Step, newton_step
 from jlogreg.solvers.plan import predicts
 from jlogreg.solvers.preconditioner import Preconditioner, unbuilt
-from jlogreg.solvers.second_look import along_flattest, curves_down
+from jlogreg.solvers.second_look import along_flattest, beyond_float32, curves_down
 from jlogreg.solvers.status import RUNNING, Status
 from jlogreg.solvers.verdict import Evidence, verdict
 
@@ -145,7 +146,7 @@ def _examine(
 
 
 def _begin(problem: Problem, method: Method, start: Array | None, preconditioner: Preconditioner) -> _State:
-    if start is None and problem.smooth and not problem.ordinal:
+    if start is None and problem.smooth and not problem.ordinal and problem.cold_intercept is None:
         start = problem.origin()
         scores = jnp.zeros_like(problem.targets) if problem.offset is None else problem.offset
     else:
@@ -176,15 +177,22 @@ def _conclude(problem: Problem, method: Method, first: _State, last: _State, any
     status, point = last.status, last.point
     unfinished = (status == Status.OUT_OF_ITERATIONS) | (status == Status.STALLED)
     rose = point.value > first.point.value + 1e-6 * abs(first.point.value)
-    status = jnp.where(unfinished & rose, Status.UNSTABLE, status)
+    if not method.solver.second_order:  # Newton's method has no rate to blame.
+        status = jnp.where(unfinished & rose, Status.UNSTABLE, status)
     status = jnp.where(unfinished & last.hit_nan, Status.NOT_FINITE, status)
     passed = status == Status.CONVERGED
     status = jnp.where(
         passed, along_flattest(problem, point, last.preconditioner, method.tol, passed, any_lane), status
     )
+    if problem.dtype == jnp.float32:
+        blurred = beyond_float32(problem, point, last.preconditioner, status == Status.CONVERGED, any_lane)
+        status = jnp.where(blurred, Status.STALLED, status)
     if not problem.convex:
         saddle = curves_down(problem, point, last.preconditioner, status == Status.CONVERGED, any_lane)
         status = jnp.where(saddle, Status.SADDLE, status)
+    status = within_domain(
+        problem, point.theta, cause_of_divergence(problem, point, last.preconditioner, status, any_lane)
+    )
     invalid = status == Status.INVALID_INPUT
     theta, value = (jnp.where(invalid, jnp.nan, part) for part in (point.theta, point.value))
     return Solution(theta, value, status.astype(jnp.int32), last.n_iter, last.gradient)

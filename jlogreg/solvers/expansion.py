@@ -1,13 +1,14 @@
 """The smooth part's quadratic model at a point, and how exactly its minimum has to be found."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg.problem.nonsmooth import Norms
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers import staleness
 from jlogreg.solvers.conjugate import Hessian, Need, Progress, conjugate_gradients
@@ -83,6 +84,13 @@ class Expansion(NamedTuple):
         limits = jnp.minimum(WEIGHT_TOLERANCE * largest, limits)
         return (shortfall <= trust * self.allowed) & (abs(remainder) <= trust * limits).all()
 
+    def closes_gap(self, theta: Array, residual: Array) -> Any:
+        """Whether the duality gap of the model at `theta` is small enough, where the verdict needs that."""
+        if not staleness.uses_duality(self.problem):
+            return True
+        beyond_noise = jnp.maximum(abs(residual) - self.noise, 0)
+        return cast(Norms, self.problem.nonsmooth).duality_gap(theta, beyond_noise) <= self.allowed
+
     def solve(
         self,
         factor: Preconditioner,
@@ -106,6 +114,7 @@ class Expansion(NamedTuple):
             # Along collinear columns the preconditioner magnifies rounding errors. Chasing them would diverge.
             only_noise = (abs(progress.residual) <= self.noise).all() | (progress.shortfall <= noise_shortfall)
             bounded = self.bounded(trust, origin + progress.solution, progress.remainder, progress.shortfall)
+            bounded &= self.closes_gap(origin + progress.solution, progress.residual)
             first = progress.first + gained
             forcing = jnp.minimum(0.1, first / self.scale)
             rough = progress.shortfall <= jnp.maximum(forcing * first, 0.03 * jnp.maximum(trust, 0.01) * allowed)
@@ -138,7 +147,8 @@ def expand(
     due = active & (old.worn_out(plan_for(problem, any_lane)) | goal.exact)
     preconditioner = refreshed(problem, point, curvature, old, due, any_lane)
 
-    # The objective's own size means nothing once a constant is added to the loss; that of its slopes does.
+    # The objective's own size means nothing once a constant is added to the loss; that of its slopes does,
+    # except next to a pole, such as p = 0 under the identity link.
     slopes = abs(point.residuals).sum()
     size = slopes + abs(penalty if problem.smooth else penalty + problem.nonsmooth.value(point.theta))
     expansion = Expansion(
@@ -149,7 +159,7 @@ def expand(
         Hessian.at(problem, point, of_rows),
         curvature,
         fresh=due,
-        scale=jnp.clip(abs(point.value), 1e-3 * size, size),
+        scale=jnp.clip(abs(point.value), 1e-3 * jnp.minimum(size, 1e3 * problem.weights.sum()), size),
         noise=_gradient_noise(problem, preconditioner, slopes + curvature.mass, penalty_gradient),
         least=0.0 if problem.smooth else 1e-3 * abs(gradient) / preconditioner.stiffness,
         any_lane=any_lane,

@@ -69,9 +69,9 @@ class UpdateRule(Solver):
         except (TypeError, ValueError, AttributeError, LookupError, AssertionError) as error:
             raise TypeError(
                 "solver cannot be driven. It gets the pair (coef, intercept) as its parameters, the objective's one "
-                "gradient, and the keywords value, grad and value_fn; its state must keep its structure. One that needs "
-                "more, such as lookahead's two sets of parameters, per-example gradients or a mask by name, needs a "
-                f"loop of your own on jl.objective. It said: {type(error).__name__}: {error}"
+                "gradient, and the keywords value, grad and value_fn; its state must keep its structure. One that "
+                "needs more, such as lookahead's two sets of parameters, per-example gradients or a mask by name, "
+                f"needs a loop of your own on jl.objective. It said: {type(error).__name__}: {error}"
             ) from error
 
     def begin(self, problem: Problem, point: Point) -> Any:

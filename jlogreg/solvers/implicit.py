@@ -1,4 +1,4 @@
-"""The one derivative rule: at an optimum the gradient is 0, so `d theta = -H^-1 d gradient`.
+"""The derivative of an optimum: there the gradient is 0, so `d theta = -H^-1 d gradient`.
 
 With a nonsmooth term that holds along the optimum's face, which is taken to stay as it is.
 """
@@ -17,7 +17,6 @@ from jlogreg.problem.proximal import Proximal
 from jlogreg.solvers import preconditioner as preconditioning
 from jlogreg.solvers.conjugate import Hessian, Need, Progress, conjugate_gradients
 from jlogreg.solvers.driver import Solution
-from jlogreg.solvers.flags import alone
 from jlogreg.solvers.status import Status
 
 
@@ -83,7 +82,7 @@ _optimum.defjvp(_optimum_jvp, symbolic_zeros=True)
 def along_tangents(function: Callable[..., Any], tree: Any, tangents: Any, *moved: tuple[Array, Array]) -> Any:
     """The change in `function(tree, *points)`, for further pairs `(point, direction)`.
 
-    It differentiates only the leaves that were perturbed: a tangent of zeros for X would double the work and the memory.
+    Only the perturbed leaves are differentiated: a tangent of zeros for X would double the work and the memory.
     """
     leaves, structure = jax.tree.flatten(tree)
     zero = jax.custom_derivatives.SymbolicZero
@@ -153,7 +152,7 @@ def _inverse_hessian(problem: Problem, theta: Array, converged: Array) -> Callab
             return Need(unmet | (progress.steps == 0))
 
         most = 100 + 4 * min(rhs.size, 1000)
-        found = conjugate_gradients(problem, hessian, rhs, judge, most, converged, alone)
+        found = conjugate_gradients(problem, hessian, rhs, judge, most, converged, None)
         return jnp.where((found.steps < most) & ~found.curved_down, size * found.solution, jnp.nan)
 
     return inverse

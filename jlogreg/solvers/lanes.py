@@ -67,7 +67,7 @@ def run_lane(problem: Problem, method: Method, start: Any, memory: Any, any_lane
 
 
 def _any_lane(value: Array) -> Array:
-    return jax.lax.pmax(value.astype(jnp.int32), _AXIS) > 0 if value.dtype == bool else jax.lax.pmax(value, _AXIS)
+    return jax.lax.all_gather(value, _AXIS).max(0)  # JAX 0.12 cannot lower a mapped `pmax` on an Explicit mesh.
 
 
 def solve_lanes(lanes: int, mapped: Any, *arguments: Any) -> Solution:

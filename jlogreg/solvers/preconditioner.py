@@ -16,7 +16,7 @@ from jlogreg._terms import full_precision
 from jlogreg.problem.nonsmooth import Face, Norms
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers import roots
-from jlogreg.solvers.curvature import Curvature, curvature_at, loss_blocks, penalty_blocks, rows_are_lazy
+from jlogreg.solvers.curvature import Curvature, curvature_at, loss_blocks, of_score_term, penalty_blocks, rows_are_lazy
 from jlogreg.solvers.flags import AnyLane, select, where_due
 from jlogreg.solvers.plan import Plan, plan
 
@@ -153,7 +153,7 @@ def _factored_on(problem: Problem, old: Preconditioner, theta: Array, face: Face
 def _build(problem: Problem, point: Point, now: Curvature | None, old: Preconditioner) -> Preconditioner:
     layout, (m, width) = plan(problem), problem.theta_shape
     now = now or curvature_at(problem, point, problem.row_curvature(point.scores))
-    now = Curvature(jnp.maximum(now.rows, 0), jnp.maximum(now.penalty, 0), now.mass)
+    now = Curvature(jnp.maximum(now.rows, 0) + of_score_term(problem, point), jnp.maximum(now.penalty, 0), now.mass)
     hessian, mass = loss_blocks(problem, point, now, old.exact)
     of_loss = abs(roots.diagonal(hessian)).reshape(m, width)
     hessian += penalty_blocks(problem, point.theta, now.penalty)

@@ -19,6 +19,7 @@ from jlogreg.solvers.expansion import Expansion, Solved
 from jlogreg.solvers.gram_model import Near, Walk
 from jlogreg.solvers.preconditioner import Preconditioner, on_face
 from jlogreg.solvers.quadratic import Iterate, Quadratic, find_face, follow_face
+from jlogreg.solvers.staleness import uses_duality
 
 _MOST_FACES = 25
 
@@ -129,12 +130,19 @@ def _next_face(here: Expansion, model: Quadratic, walk: Walk, tally: _Tally) -> 
     # A face is worth another solve if the verdict hangs on it, or if kinks cost much of the step.
     worthwhile = (new.fall <= here.allowed) | (step.gain / 2 - (new.fall - at.fall) > 0.1 * new.fall)
     again = going & ~whole & worthwhile & (walk.faces + 1 < _MOST_FACES)
+    certain = step.certain & whole
+    # The step may bring a weight off the face to its threshold. Without a Gram matrix, only a product shows that.
+    checked = uses_duality(problem) and going & certain & (new.fall <= here.allowed)
+    new = _with_gradient(model, at, new, here.any_lane(again | checked))
+    if uses_duality(problem):
+        residual = jnp.where(face.free, 0, (new.theta - model.proximal_point(new)) / model.steps)
+        certain &= checked & here.closes_gap(new.theta, residual)
     tally = _Tally(
-        certain=jnp.where(going, step.certain & whole, tally.certain),
+        certain=jnp.where(going, certain, tally.certain),
         products=jnp.maximum(tally.products, step.products),
         exhausted=tally.exhausted | (going & step.exhausted),
     )
-    return Walk(_with_gradient(model, at, new, here.any_lane(again)), factor, whole, again, walk.faces + 1), tally
+    return Walk(new, factor, whole, again, walk.faces + 1), tally
 
 
 def _with_gradient(model: Quadratic, old: Iterate, new: Iterate, needed: Array) -> Iterate:

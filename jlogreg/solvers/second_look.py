@@ -11,7 +11,7 @@ from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.conjugate import Hessian, Need, Progress, conjugate_gradients
 from jlogreg.solvers.curvature import curvature_at
 from jlogreg.solvers.flags import AnyLane
-from jlogreg.solvers.preconditioner import Preconditioner
+from jlogreg.solvers.preconditioner import Preconditioner, exact, on_face
 from jlogreg.solvers.status import Status
 
 
@@ -43,6 +43,8 @@ def along_flattest(
         penalised = ((preconditioner.built_on.penalty + held) * direction).any()
         typical = preconditioner.built_on.mass / problem.weights.sum()
         flat = cost <= problem.eps ** (2 / 3) * typical * (problem.weights * change**2).sum()
+        if problem.ordinal:  # A threshold in a wide gap is flat too, but the classes on either side hold it.
+            flat &= direction[:, : problem.design.features].any()
         plateau = flat & ~penalised & (abs(change).max() > 1e-3 * abs(direction).max())
         hidden = problem.smooth and ~penalised & _could_gain(problem, point, direction, change, energy, tol)
         return jnp.where(plateau, Status.DIVERGING, jnp.where(hidden, Status.STALLED, Status.CONVERGED))
@@ -50,6 +52,24 @@ def along_flattest(
     suspect = active & ~preconditioner.sound
     status = jax.lax.cond(any_lane(suspect), lambda: look().astype(jnp.int32), lambda: jnp.int32(Status.CONVERGED))
     return jnp.where(suspect, status, Status.CONVERGED)
+
+
+def beyond_float32(problem: Problem, point: Point, used: Preconditioner, active: Array, any_lane: AnyLane) -> Array:
+    """Whether the Hessian may have a direction that float32 cannot resolve, along which no test means anything.
+
+    Columns that agree to seven digits cannot be told from duplicates, and yet their difference may be a strong feature.
+    """
+    if used.root.shape[1] == 1:  # A diagonal shows no collinearity, so only a ridge can rule it out.
+        of_loss, of_penalty = used.diagonal * used.built_on.mass, used.built_on.penalty
+        weak = (problem.eps * of_loss > 0.1 * of_penalty)[:, : problem.design.features]
+        return active & (weak if problem.smooth else weak & ~problem.held(point.theta)[:, : weak.shape[1]]).any()
+
+    def on_all_rows() -> Array:
+        factor = exact(problem, point)
+        return ~(factor if problem.smooth else on_face(problem, factor, point.theta, used.face, jnp.array(True))).sound
+
+    suspect = active & ~used.sound
+    return suspect & jax.lax.cond(any_lane(suspect), on_all_rows, lambda: suspect)
 
 
 def _could_gain(problem: Problem, point: Point, direction: Array, change: Array, energy: Array, tol: Array) -> Array:
@@ -74,9 +94,11 @@ def curves_down(
         active &= now.rows.min() < -1e3 * problem.eps * now.rows.mean()
     # A trace of extra curvature lets directions that are merely flat, such as duplicate columns, pass.
     size = preconditioner.diagonal * abs(now.rows).sum() + abs(now.penalty)
+    if problem.score_term is not None:  # Its curvature is in none of these, and may be all that there is.
+        size += abs(point.residuals).sum()
     size = jnp.where(size > 0, size, abs(now.rows).sum())
-    exact = Hessian.at(problem, point, of_rows).preconditioned(problem, preconditioner, point.theta)
-    hessian = exact._replace(of_penalty=lambda change: exact.of_penalty(change) + problem.eps**0.5 * size * change)
+    true = Hessian.at(problem, point, of_rows).preconditioned(problem, preconditioner, point.theta)
+    hessian = true._replace(of_penalty=lambda change: true.of_penalty(change) + problem.eps**0.5 * size * change)
     arbitrary = _arbitrary(problem)
     # Drawn with the preconditioner as its covariance, it favours no direction.
     rhs = jax.lax.cond(

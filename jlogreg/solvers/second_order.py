@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 
 from jlogreg._terms import static
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.base import Move, Solver, Turn
+from jlogreg.solvers.flags import select
 from jlogreg.solvers.line_search import Line, search
+from jlogreg.solvers.status import RUNNING
+from jlogreg.solvers.thresholds import centre_in_gaps
 
 
 @jax.tree_util.register_dataclass
@@ -29,6 +33,11 @@ class Newton(Solver):
         # Once the objective is flat, long steps would outrun the test for divergence.
         stretch = (turn.newton.decrement > 1e-5 * turn.newton.scale) & (not self.textbook)
         point, status, hit_nan = search(problem, turn.point, line, stretch, turn.active, turn.any_lane)
+        if problem.ordinal:
+            # A search that fails leaves the scores of its last trial behind.
+            point = select(status == RUNNING, point, turn.point)
+            point = centre_in_gaps(problem, point, turn.newton.scale, turn.active, turn.any_lane)
+            status = jnp.where((point.theta != turn.point.theta).any(), RUNNING, status)
         return Move(point, None, status, hit_nan)
 
 

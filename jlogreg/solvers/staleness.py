@@ -8,6 +8,13 @@ from jlogreg.solvers.curvature import Curvature
 from jlogreg.solvers.plan import plan
 from jlogreg.solvers.preconditioner import Preconditioner
 
+_LEAST_SHARE = 1e-4
+
+
+def uses_duality(problem: Problem) -> bool:
+    """Whether a duality gap must vouch for a step, because no matrix shows the curvature on a norm's face."""
+    return problem.penalty.kinks is not None and problem.penalty.convex and plan(problem).blocks > 1
+
 
 def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fresh: Array) -> Array:
     """A number `t` in [0, 1] such that the Hessian is at least about `t` times the preconditioner.
@@ -22,9 +29,9 @@ def trust(problem: Problem, preconditioner: Preconditioner, now: Curvature, fres
     total = preconditioner.diagonal * then.mass + then.penalty
     share = jnp.where(problem.design.empty, 1, now.penalty / total) * problem.penalty.separable
     if preconditioner.face is not None:
-        # A norm bounds how far its weights can go, so the gap is at most about the root of the shortfall.
-        held = ~problem.nonsmooth.untouched(share) & (problem.penalty.kinks is not None) & (layout.blocks > 1)
-        share = jnp.where(preconditioner.face.free, jnp.where(held, jnp.fmax(share, 1e-4), share), 1)
+        # Where duality bounds the gap, this only sets how small the rest of the step must look.
+        held = ~problem.nonsmooth.untouched(share) & uses_duality(problem)
+        share = jnp.where(preconditioner.face.free, jnp.where(held, jnp.fmax(share, _LEAST_SHARE), share), 1)
     share = share[:, : problem.design.features].min(initial=1)
     floor = jnp.where(share > 0, share, 0)
     sampled = problem.design.thin(now.rows)

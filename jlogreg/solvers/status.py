@@ -14,6 +14,8 @@ class Status(IntEnum):
     DIVERGING = 5
     NOT_FINITE = 6
     INVALID_INPUT = 7
+    INTERCEPT_DIVERGING = 8
+    LOSS_SATURATED = 9
 
     @property
     def message(self) -> str:
@@ -32,8 +34,8 @@ _MESSAGES = {
     ),
     Status.STALLED: (
         "The solver stalled: no step lowers the objective, yet this point could not be verified as the optimum. "
-        "Either the loss or penalty has a kink (use a smooth form), or rounding hides the remaining progress "
-        "(use float64, a larger tol, or a smaller C)."
+        "Either the loss or penalty has a kink (use a smooth form), or rounding hides the remaining progress, as "
+        "between nearly collinear columns (use float64, a larger tol, or a smaller C)."
     ),
     Status.SADDLE: (
         "The solver stopped at a saddle point or a maximum of a non-convex objective, not at a minimum. "
@@ -44,14 +46,26 @@ _MESSAGES = {
         "Lower the learning rate, standardise the columns of X, or use the default Newton solver."
     ),
     Status.DIVERGING: (
-        "The weights diverge: the classes are separated (some combination of unpenalised features predicts some "
-        "rows perfectly), so no single finite optimum exists. Use a finite C, with a penalty on every feature "
-        "(MCP and SCAD put none on large weights). jl.separation names the features, and jl.infer has firth=True."
+        "The weights diverge: some combination of unpenalised features fits some rows perfectly, to rounding, so the "
+        "objective no longer holds it. The classes are separated, or all but: jl.separation tells which, and names the "
+        "features. Use a finite C, with a penalty on every feature (MCP and SCAD put none on large weights), or "
+        "jl.infer with firth=True."
+    ),
+    Status.INTERCEPT_DIVERGING: (
+        "The intercept runs away: the penalty holds every weight, but the objective keeps falling as one class gets "
+        "all the probability. A bounded loss does that to a rare class when C is small, and any loss to a class with "
+        "no rows. Use a larger C, class_weight='balanced', or a less forgiving loss."
+    ),
+    Status.LOSS_SATURATED: (
+        "The weights diverge because the loss is bounded: it has given up on some badly fitted rows, and keeps falling "
+        "as unpenalised weights grow. The classes need not be separated for that. Use a finite C, with a penalty on "
+        "every feature."
     ),
     Status.NOT_FINITE: (
         "The loss, link or penalty, or one of its derivatives, is NaN or infinite where the solver has to go. "
-        "A bare link saturates when p rounds to 0 or 1: use one of jl.links, or write the loss with "
-        "jax.nn.log_sigmoid or softplus."
+        "If a bare link saturates, so that p rounds to 0 or 1, use one of jl.links, or write the loss with "
+        "jax.nn.log_sigmoid or softplus. If p can leave [0, 1], as under the identity or log link, there may be no "
+        "optimum inside; without an intercept, pass an init= that is."
     ),
     Status.INVALID_INPUT: (
         "The input was invalid: C is not positive; X, y, an offset or a parameter is not finite or out of range; "

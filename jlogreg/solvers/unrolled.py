@@ -22,7 +22,8 @@ _UNSUPPORTED = (
 def trace(problem: Problem, method: Method, start: Array | None, steps: int) -> Solution:
     """`driver.record`, with derivatives in the problem, the solver's parameters and the start."""
     if not isinstance(method.solver, UpdateRule):
-        return record(*without_derivative((problem, method, start), _UNSUPPORTED), steps)
+        problem, method, start = without_derivative((problem, method, start), _UNSUPPORTED)
+        return record(problem, method, start, steps)
     found = record(*jax.lax.stop_gradient((problem, method, start)), steps)
     failed = (found.status == Status.UNSTABLE) | (found.status == Status.INVALID_INPUT)
     thetas, values = _recorded((problem, method.solver, start), found.theta, found.value, failed)
@@ -42,7 +43,9 @@ def _recorded_jvp(primals: Any, tangents: Any) -> Any:
     def unrolled(inputs: Any) -> tuple[Array, Array]:
         problem, solver, start = inputs
         start = problem.origin() if start is None else start
-        found = solver.iterates(problem, start if problem.smooth else problem.nonsmooth.feasible(start), len(thetas) - 1)
+        found = solver.iterates(
+            problem, start if problem.smooth else problem.nonsmooth.feasible(start), len(thetas) - 1
+        )
         return found, jax.vmap(problem.value)(found)
 
     of_thetas, of_values = along_tangents(unrolled, inputs, tangents[0])

@@ -38,7 +38,9 @@ def verdict(
         for theta in (step.theta, abs(point.theta) + step.least)
     )
     weights_settled = (change <= slack * WEIGHT_TOLERANCE * size).all()
-    near = step.at_rounding | (step.certain & weights_settled & (step.decrement <= tol * step.scale))
+    # Next to a pole the curvature is so large that any gradient passes for rounding, but the step still gains.
+    at_rounding = step.at_rounding & (step.decrement <= 1e-3 * step.scale + problem.eps * problem.weights.sum())
+    near = at_rounding | (step.certain & weights_settled & (step.decrement <= tol * step.scale))
 
     # On separated data unpenalised weights keep taking full steps after the objective has stopped falling.
     # An outlier's score does the same for a while, but needs next to no change in the weights.

@@ -93,7 +93,7 @@ def _each_class(run: Callable[..., Estimate], problem: Problem, method: Method, 
 def _prepared(problem: Problem, second_order: bool) -> Problem:
     if not second_order:  # Only Newton's iterates keep the weights centred across the classes.
         problem = replace(problem, penalty=replace(problem.penalty, centred=False))
-    return with_sample(problem.prepared())
+    return with_sample(problem.prepared().extended())
 
 
 def _fit(problem: Problem, method: Method, start: Array | None) -> Estimate:
