@@ -1,6 +1,6 @@
 """What links, losses and penalties have in common: they are callable pytrees."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import field
 from typing import Any, Self
@@ -60,10 +60,28 @@ def per_weight(name: str, values: Any, coef: Any) -> Any:
     return values
 
 
+def has_names(value: Any) -> bool:
+    """Whether it is a dict or a pandas object with names. The default index of 0, 1, 2 and so on names nothing."""
+    if hasattr(value, "iloc"):
+        return list(value.keys()) != list(range(len(value.keys())))
+    return isinstance(value, Mapping)
+
+
+def plain_name(name: Any) -> Hashable:
+    """A name that a file can hold. Others, such as intervals and dates, go by their text."""
+    if isinstance(name, tuple):
+        return tuple(map(plain_name, name))
+    return name if name is None or isinstance(name, str | int | float | np.number | np.bool_) else str(name)
+
+
 def parameter(name: str, value: Any, low: float = -np.inf, high: float = np.inf) -> Any:
     """Check a parameter that is known now. A traced one outside its range becomes NaN."""
     if isinstance(value, jax.core.Tracer):
         return jax.numpy.where((value >= low) & (value <= high), value, np.nan)
+    if has_names(value):
+        raise TypeError(
+            f"{name} goes by position, so its names would be ignored. Pass a list, in the order of the classes."
+        )
     try:
         # NumPy keeps float64 while JAX's x64 flag is off.
         number = np.array(value, np.float64)

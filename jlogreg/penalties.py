@@ -1,8 +1,12 @@
-"""Penalties on the weights, `coef -> scalar`. `coef` is `(p,)`, or `(K, p)` for softmax."""
+"""Penalties on the weights, `coef -> scalar`. `coef` is `(p,)`, or `(K, p)` for softmax.
 
-from collections.abc import Callable
+An option with an entry for each feature is an array in their order, or a dict or pandas Series by name. A column's name
+covers its levels, and a feature that is not named gets the default.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +16,13 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jlogreg._kinks import Custom, Kinks
-from jlogreg._terms import Term, as_pytree, full_precision, parameter, per_weight, standard_promotion, static
+from jlogreg._named import Features, NamedPenalty, as_mapping
+from jlogreg._terms import Term, as_pytree, full_precision, has_names, parameter, per_weight, standard_promotion, static
 
 __all__ = ["Penalty", "elastic_net", "group_lasso", "l1", "l2", "mcp", "proximal", "quadratic", "ridge", "scad"]
 
 Smooth = Callable[[Array], Array]
+PerFeature = ArrayLike | Mapping[Any, ArrayLike]
 
 
 @jax.tree_util.register_dataclass
@@ -46,7 +52,7 @@ class Penalty(Term):
         return self.smooth(coef) if self.kinks is None else self.smooth(coef) + self.kinks(coef, level)
 
     def __add__(self, other: "Penalty | Smooth") -> "Penalty":
-        if not callable(other):
+        if not callable(other) or isinstance(other, NamedPenalty):
             return NotImplemented
         other = other if isinstance(other, Penalty) else Penalty(other)
         shared = {
@@ -64,7 +70,7 @@ class Penalty(Term):
         )
 
 
-def ridge(factors: ArrayLike = 1.0, mean: ArrayLike = 0.0) -> Penalty:
+def ridge(factors: PerFeature = 1.0, mean: PerFeature = 0.0) -> Penalty | NamedPenalty:
     """`sum factors * (coef - mean)^2 / 2`: L2 with a factor per feature, towards a prior mean.
 
     A factor of 0 leaves its feature unpenalised.
@@ -72,17 +78,21 @@ def ridge(factors: ArrayLike = 1.0, mean: ArrayLike = 0.0) -> Penalty:
     >>> float(ridge(factors=[1.0, 0.0], mean=[1.0, 0.0])(jnp.array([3.0, 9.0])))
     2.0
     """
+    if has_names(factors) or has_names(mean):
+        return NamedPenalty((factors, mean), _named_ridge)
     factors, mean = parameter("factors", factors, 0), parameter("mean", mean)
     centred = isinstance(mean, np.ndarray) and not mean.any() and jnp.ndim(factors) < 2
     return Penalty(Partial(_ridge, factors, mean), convex=True, separable=True, centred=centred, builtin=True)
 
 
-def quadratic(matrix: ArrayLike) -> Penalty:
+def quadratic(matrix: ArrayLike) -> Penalty | NamedPenalty:
     """`coef' matrix coef / 2` for a positive semidefinite `(p, p)` matrix, summed over the classes.
 
     >>> float(quadratic([[1.0, -1.0], [-1.0, 1.0]])(jnp.array([3.0, 1.0])))
     2.0
     """
+    if has_names(matrix):
+        return NamedPenalty((matrix,), _named_quadratic)
     checked = parameter("matrix", matrix)
     if checked.ndim != 2 or checked.shape[0] != checked.shape[1]:
         raise ValueError(f"matrix must be square, but it has shape {checked.shape}.")
@@ -94,7 +104,7 @@ def quadratic(matrix: ArrayLike) -> Penalty:
     return Penalty(Partial(_quadratic, checked), convex=known, centred=True, builtin=True)
 
 
-def elastic_net(l1_ratio: ArrayLike, factors: ArrayLike | None = None) -> Penalty:
+def elastic_net(l1_ratio: ArrayLike, factors: PerFeature | None = None) -> Penalty | NamedPenalty:
     """`sum factors * (l1_ratio |coef| + (1 - l1_ratio) coef^2 / 2)`. A factor of 0 leaves its feature unpenalised.
 
     `elastic_net(1, factors)` is L1 with a factor per feature, as in the adaptive lasso.
@@ -102,21 +112,29 @@ def elastic_net(l1_ratio: ArrayLike, factors: ArrayLike | None = None) -> Penalt
     >>> float(elastic_net(0.5, factors=[1.0, 0.0])(jnp.array([-4.0, 9.0])))
     6.0
     """
+    if has_names(factors):
+        return NamedPenalty((Partial(elastic_net), l1_ratio, factors), _with_named_factors)
     ratio, factors = _number("l1_ratio", l1_ratio, 0, 1), _factors(factors)
-    return replace(ridge((1 - ratio) * factors), kinks=Kinks(l1=ratio * factors))
+    return replace(cast(Penalty, ridge((1 - ratio) * factors)), kinks=Kinks(l1=ratio * factors))
 
 
-def group_lasso(groups: Any, factors: ArrayLike | None = None) -> Penalty:
+def group_lasso(groups: Any, factors: PerFeature | None = None) -> Penalty | NamedPenalty:
     """The sum over groups of `sqrt(number of features) * norm(factors * coef)`, which zeroes whole groups.
 
     `groups` has a label for each feature, and a group spans the classes. `factors` has an entry for each feature,
-    or for each group in sorted order. Add `l1` for the sparse group lasso.
+    or for each group in sorted order or by its label. If `groups` goes by name, each column that it leaves out is a
+    group of its own, so `group_lasso({})` selects whole columns. Add `l1` for the sparse group lasso.
 
     >>> round(float(group_lasso(["a", "a", "b"])(jnp.array([3.0, 4.0, -1.0]))), 4)
     8.0711
     """
     if isinstance(groups, jax.core.Tracer):
         raise TypeError("groups must be known, not traced: close over it instead of passing it through jit or vmap.")
+    if has_names(groups) or has_names(factors):
+        given = tuple(
+            as_mapping("groups", groups).items() if has_names(groups) else np.asarray(groups, object).tolist()
+        )
+        return NamedPenalty((factors,), _NamedGroups(given, has_names(groups)))
     labels = np.asarray(groups, object)
     if labels.ndim != 1 or not all(np.isscalar(label) and label == label for label in labels):
         raise ValueError("groups must hold one label for each feature, with none missing, such as [0, 0, 1].")
@@ -128,7 +146,7 @@ def group_lasso(groups: Any, factors: ArrayLike | None = None) -> Penalty:
     return _nonsmooth(Kinks(groups=first[index].astype(np.int32), group_factors=checked * np.sqrt(sizes[index])))
 
 
-def mcp(gamma: ArrayLike = 3.0, factors: ArrayLike | None = None) -> Penalty:
+def mcp(gamma: ArrayLike = 3.0, factors: PerFeature | None = None) -> Penalty | NamedPenalty:
     """The minimax concave penalty: L1 at 0, flattening until weights beyond `gamma * lambda` are not shrunk at all.
 
     `lambda = factors / (C * sum of weights)`, as if it were added to the mean loss. It is not convex.
@@ -136,16 +154,20 @@ def mcp(gamma: ArrayLike = 3.0, factors: ArrayLike | None = None) -> Penalty:
     >>> float(mcp(3.0)(jnp.array([5.0]), level=1.0))
     1.5
     """
+    if has_names(factors):
+        return NamedPenalty((Partial(mcp), gamma, factors), _with_named_factors)
     gamma, factors = _number("gamma", gamma, 1e-12), _factors(factors)
     return _nonsmooth(Kinks(l1=factors, relief=Partial(_mcp_relief, gamma, factors)), convex=False)
 
 
-def scad(gamma: ArrayLike = 3.7, factors: ArrayLike | None = None) -> Penalty:
+def scad(gamma: ArrayLike = 3.7, factors: PerFeature | None = None) -> Penalty | NamedPenalty:
     """Smoothly clipped absolute deviation: L1 up to `lambda`, and flat beyond `gamma * lambda`. See `mcp`.
 
     >>> float(scad(4.0)(jnp.array([5.0]), level=1.0))
     2.5
     """
+    if has_names(factors):
+        return NamedPenalty((Partial(scad), gamma, factors), _with_named_factors)
     gamma, factors = _number("gamma", gamma, 1.000001), _factors(factors)
     return _nonsmooth(Kinks(l1=factors, relief=Partial(_scad_relief, gamma, factors)), convex=False)
 
@@ -160,6 +182,43 @@ def proximal(value: Smooth, prox: Callable[[Array, Array], Array]) -> Penalty:
     if not (callable(value) and callable(prox)):
         raise TypeError("proximal takes two functions: value(coef) and prox(v, step).")
     return replace(_nonsmooth(Kinks(custom=Custom(as_pytree(value), as_pytree(prox), np.ones(())))), centred=False)
+
+
+def _named_ridge(features: Features, factors: Any, mean: Any) -> Any:
+    return ridge(features.values("factors", factors, 1.0), features.values("mean", mean, 0.0))
+
+
+def _named_quadratic(features: Features, matrix: Any) -> Any:
+    """The rows of a frame go by its index, or else are in the order of its columns."""
+    rows = {name: i for i, name in enumerate(as_mapping("matrix", matrix.T if has_names(matrix.T) else matrix))}
+    return quadratic(features.values("matrix", matrix, None)[features.values("matrix", rows, None)])
+
+
+def _with_named_factors(features: Features, make: Callable[..., Any], number: Any, factors: Any) -> Any:
+    return make(number, features.values("factors", factors, 1.0))
+
+
+@dataclass(frozen=True)
+class _NamedGroups:
+    labels: tuple[Any, ...]
+    by_name: bool  # If so, `labels` holds pairs of a name and a label.
+
+    def __call__(self, features: Features, factors: Any) -> Any:
+        labels = features.entries("groups", dict(self.labels)) if self.by_name else list(self.labels)
+        if has_names(factors) and not all(map(features.knows, by_label := as_mapping("factors", factors))):
+            factors = (
+                np.array([by_label.get(label, 1.0) for label in labels]) if by_label.keys() <= {*labels} else factors
+            )
+        factors = features.values("factors", factors, 1.0)
+        if not self.by_name:
+            return group_lasso(labels, factors)
+        if any(label != label for label in labels):
+            raise ValueError("groups has a missing label. Leave out the columns that are groups of their own.")
+        given = sorted({*labels} - {None}, key=lambda label: (isinstance(label, str), label))
+        number = {label: i for i, label in enumerate(given)}
+        own = {column: len(given) + i for i, column in enumerate(features.columns)}
+        pairs = zip(labels, features.columns, strict=True)
+        return group_lasso([own[column] if label is None else number[label] for label, column in pairs], factors)
 
 
 def _number(name: str, value: Any, *limits: float) -> Any:

@@ -11,9 +11,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jlogreg import penalties
+from jlogreg._named import NamedPenalty
+from jlogreg.boundary.assemble import features_of
 from jlogreg.boundary.encoding import Column, Encoding
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_choice, check_flag
+from jlogreg.boundary.penalty import ordered_bounds
 from jlogreg.verbs.fitting import fit
 from jlogreg.verbs.selection import cross_validate
 
@@ -22,6 +25,7 @@ __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 
 class _Classifier(ClassifierMixin, BaseEstimator):
     multiclass: str
+    n_features_in_: int
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row."""
@@ -70,15 +74,22 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         if isinstance(keywords["penalty"], str):
             check_choice("penalty", keywords["penalty"], ("l2", "l1"), " Others are objects: see jl.penalties.")
             keywords["penalty"] = getattr(penalties, keywords["penalty"])
+        # The verbs get an array, so options by name are put in order here.
+        features = features_of(self._encoding(), self.n_features_in_)
+        if isinstance(keywords["penalty"], NamedPenalty):
+            keywords["penalty"] = keywords["penalty"].on(features)
+        if keywords["bounds"] is not None:
+            keywords["bounds"] = ordered_bounds(keywords["bounds"], features)
         return keywords
+
+    def _encoding(self) -> Encoding | None:
+        return Encoding(tuple(map(Column, self.feature_names_in_))) if hasattr(self, "feature_names_in_") else None
 
     def _fit(self, X: Any, y: Any, **keywords: Any) -> Self:
         if keywords["tol"] is None and keywords["solver"] is None:
             keywords["tol"] = 1e-13  # scikit-learn asks that weights and repeated rows agree to seven digits.
         result = fit(X, y, **keywords)
-        if hasattr(self, "feature_names_in_"):
-            encoding = Encoding(tuple(map(Column, self.feature_names_in_)))
-            result = replace(result, schema=replace(result.schema, encoding=encoding))
+        result = replace(result, schema=replace(result.schema, encoding=self._encoding()))
         self.fit_, self.classes_, self.n_iter_ = result, result.classes, np.atleast_1d(result.n_iter)
         self.coef_, self.intercept_ = np.atleast_2d(result.coef), np.atleast_1d(result.intercept)
         return self

@@ -128,7 +128,7 @@ def test_other_refusals():
     with pytest.raises(ValueError, match=r"duplicate.*town\[Ely\]"):
         jl.fit(frame(TOWN).assign(**{"town[Ely]": 1}), y)
     with pytest.raises(ValueError, match="GiB"):
-        jl.fit(pd.DataFrame({"id": pd.Categorical(range(10**5))}), np.arange(10**5) % 2)
+        read_features(pd.DataFrame({"id": pd.Categorical(range(10**5))}), dense=True)
     with pytest.raises(TypeError, match=r"'age'.*text"):
         jl.fit(frame(TOWN), y).predict(frame(TOWN, TOWN))
 
@@ -138,7 +138,7 @@ def test_intervals_can_be_labels():
     for labels in bands, pd.Series(bands):
         fit = jl.fit(frame(ORDERED[0]), labels)
         assert_same_model(fit, (COEF, INTERCEPT))
-        assert fit.classes.tolist() == ["(-1, 0]", "(0, 1]"]
+        assert fit.classes.tolist() == [pd.Interval(-1, 0), pd.Interval(0, 1)]
 
 
 def test_names_stay_text():

@@ -55,14 +55,14 @@ def test_a_users_loss_and_derivatives(x64):
 def test_text_labels_need_their_order():
     words, model = np.array(["none", "mild", "bad", "worst"]), {"multiclass": "ordinal", "offset": offset}
     np.testing.assert_array_equal(jl.fit(X, words[y], classes=words, **model).coef, jl.fit(X, y, **model).coef)
-    with pytest.warns(UserWarning, match="bad < mild < none") as caught:
+    with pytest.raises(ValueError, match="bad < mild < none"):
         jl.fit(X, words[y], **model)
-    assert caught[0].filename == __file__
 
 
 def test_separated_classes_are_reported():
-    with pytest.warns(jl.ConvergenceWarning, match="separated"):
+    with pytest.warns(jl.ConvergenceWarning, match="separated") as caught:
         jl.fit(X, np.digitize(X[:, 0], [-1, 0, 1]), C=np.inf, multiclass="ordinal", offset=0 * offset)
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(

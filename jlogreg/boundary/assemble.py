@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from jlogreg import links, losses, penalties
+from jlogreg._named import Features
 from jlogreg.boundary import features, frames, functions, sharding
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
-from jlogreg.boundary.caller import warn
 from jlogreg.boundary.keywords import Model, check_count
-from jlogreg.boundary.labels import Classes
+from jlogreg.boundary.labels import Classes, check_ordered
 from jlogreg.boundary.penalty import read_bounds, read_penalty
 from jlogreg.boundary.precision import Call
 from jlogreg.boundary.rows import Rows, read_offset, read_row_data, read_rows
@@ -21,6 +21,7 @@ from jlogreg.links import Link
 from jlogreg.problem.design import Design
 from jlogreg.problem.objective import Problem
 from jlogreg.problem.ordinal import Thresholds
+from jlogreg.solvers.base import Solver
 from jlogreg.solvers.driver import Method
 from jlogreg.solvers.verdict import default_tol
 
@@ -46,6 +47,10 @@ class Schema:
     @property
     def intercept_shape(self) -> tuple[int, ...]:
         return (len(self.classes.values) - 1,) if self.multiclass == "ordinal" else self.class_axis
+
+
+def features_of(encoding: frames.Encoding | None, count: int) -> Features:
+    return Features(range(count), range(count)) if encoding is None else encoding.features
 
 
 class Task(NamedTuple):
@@ -76,6 +81,7 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
         raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit.")
     rows = read_rows(y, count, model, dtype, rules)
     intercept, encoding = bool(model.fit_intercept), X.encoding if isinstance(X, Stream) else None
+    table = X
     if not in_place:
         X, encoding = frames.read_features(
             X, live=rows.live, settled=rows.settled, drop_first=drop_first, intercept=intercept
@@ -87,15 +93,18 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     length = features.padded_length(count) if call.plain and model.score_term is None and not in_place else count
     ordinal, offset = not binary and model.multiclass == "ordinal", None
     if model.offset is not None:
-        offset = read_offset(model.offset, count, 1 if ordinal else len(targets), rows.live, rules).astype(dtype)
+        offset = frames.by_class(model.offset, rows.classes)
+        offset = read_offset(offset, count, 1 if ordinal else len(targets), rows.live, rules).astype(dtype)
         offset = -offset.repeat(len(targets) - 1, 0) if ordinal else offset
     row_data = None if model.row_data is None else read_row_data(model.row_data, count, rows.live, dtype, rules)
     design = _build_design(X, names, rows, length, intercept, call, rules)
+    if model.standardize:
+        design = replace(design, resolution=frames.resolution(table, encoding).astype(dtype))
     if ordinal:
         _check_ordinal(y, model, rows, rules)
         design = Thresholds.over(design, len(targets) - 1)
     coef_shape = (len(targets),) * (not binary and model.multiclass == "softmax") + (design.features,)
-    bounds = read_bounds(model.bounds, coef_shape, dtype, rules)
+    bounds = read_bounds(model.bounds, features_of(encoding, design.features), coef_shape, dtype, rules)
 
     def pad(by_row: Any, axis: int, repeat: bool = True) -> Any:
         """Padding has weight 0, and repeats the last row so that the loss is defined on it."""
@@ -129,16 +138,15 @@ def _build_design(X: Any, names: Any, rows: Rows, length: int, intercept: bool, 
     if sharding.is_spread(X) and call.plain:
         return features.build_spread(X, rows, intercept, call.dtype)
     if frames.is_sparse(X):
-        return build_sparse(X, rows, length, intercept, call.dtype, rules)
+        return build_sparse(X, names, rows, length, intercept, call.dtype, rules)
     return features.build_design(X, names, rows, length, intercept, call.dtype, rules)
 
 
 def _check_ordinal(y: Any, model: Model, rows: Rows, rules: Rules) -> None:
     if not model.fit_intercept:
         raise ValueError("An ordinal model needs fit_intercept=True: its intercepts are the thresholds.")
-    if model.classes is None and rows.classes.dtype.kind in "US" and frames.category_order(y) is None:
-        order = " < ".join(map(str, rows.classes[:10]))
-        warn(f"The ordinal classes were put in alphabetical order: {order}. Pass classes= to state their order.")
+    if model.classes is None:
+        check_ordered(y, rows.classes)
     rules.require(
         rows.targets @ rows.weights > 0,
         f"An ordinal model needs a row of positive weight in every class. Leave {rows.absent} out of classes=.",
@@ -150,19 +158,32 @@ def with_functions(task: Task, model: Model, call: Call) -> Task:
     scores, classes = (1, 1) if problem.one_vs_rest else (problem.n_scores, len(problem.targets))
     loss, link = functions.read_loss(model, scores, classes, problem.row_data, call)
     shape = (scores,) * (problem.softmax and not problem.one_vs_rest) + (problem.design.features,)
-    penalty = read_penalty(model.penalty, shape, problem.bounds is not None, dtype)
+    named = features_of(task.schema.encoding, problem.design.features)
+    penalty = read_penalty(model.penalty, named, shape, problem.bounds is not None, dtype)
     score_term = functions.read_score_term(model.score_term, problem.design.shape[0], scores, dtype)
-    return task._replace(problem=replace(problem, loss=loss, penalty=penalty, score_term=score_term), link=link)
+    problem = replace(
+        problem,
+        loss=loss,
+        penalty=penalty,
+        score_term=score_term,
+        extended_loss=functions.read_extension(model, dtype) if classes == 1 else None,
+        finite_at_zero=loss.builtin and score_term is None and not (link.name == "linear" and not loss.convex),
+    )
+    valid = problem.valid & functions.check_label_coding(problem)
+    return task._replace(problem=replace(problem, valid=valid), link=link)
 
 
-def read_method(model: Model, dtype: Any) -> Method:
-    solver = functions.read_solver(model.solver, dtype)
-    if solver.needs_smooth and (model.bounds is not None or getattr(model.penalty, "kinks", None) is not None):
-        what = "a nonsmooth penalty such as L1" if model.bounds is None else "bounds"
+def check_solver(solver: Solver, problem: Problem) -> None:
+    if solver.needs_smooth and not problem.smooth:
+        what = "a nonsmooth penalty such as L1" if problem.bounds is None else "bounds"
         raise ValueError(
             f"This solver (optax, or normalised steps) takes no proximal steps, so it cannot honour {what}. "
             "Use the default Newton solver, or jl.solvers.gradient_descent()."
         )
+
+
+def read_method(model: Model, dtype: Any) -> Method:
+    solver = functions.read_solver(model.solver, dtype)
     tol = np.asarray(default_tol(dtype)) if model.tol is None else as_numbers("tol", model.tol)
     if tol.ndim or (namespace(tol) is np and not 0 < tol < 1):
         raise ValueError(f"tol must be one number between 0 and 1, but it is {model.tol!r}.")
@@ -185,7 +206,7 @@ def read_C(name: str, C: Any, ndim: int, dtype: Any) -> Any:
 
 def is_unpenalised(Cs: Any) -> bool:
     """Whether every C is known to be inf. Nothing then holds the levels of a column apart, so one is the reference."""
-    return isinstance(Cs, np.ndarray | np.generic) and bool(np.isinf(Cs).all())
+    return isinstance(Cs, np.ndarray | np.generic) and bool(np.all(Cs == np.inf))
 
 
 def read_start(init: Any, schema: Schema, features: int, dtype: Any) -> tuple[Any, Any] | None:
@@ -197,9 +218,7 @@ def read_start(init: Any, schema: Schema, features: int, dtype: Any) -> tuple[An
             raise ValueError(
                 f"init was fitted on the classes {init.classes.tolist()}, not {list(schema.classes.values)}."
             )
-        theirs, ours = init.feature_names, schema.feature_names
-        reordered = theirs is not None and ours is not None and set(theirs) == set(ours)
-        init = init.coef[..., [theirs.index(name) for name in ours or ()]] if reordered else init.coef, init.intercept
+        init = recoded(init.coef, init.intercept, init.schema, schema)
     if not isinstance(init, tuple | list) or len(init) != 2:
         raise TypeError("init must be a Fit or a pair (coef, intercept).")
     coef, intercept = read_parameters("init", *init, schema=schema, features=features, dtype=dtype)
@@ -210,7 +229,28 @@ def read_start(init: Any, schema: Schema, features: int, dtype: Any) -> tuple[An
     return coef, intercept
 
 
+def recoded(coef: Any, intercept: Any, old: Schema, new: Schema) -> tuple[Any, Any]:
+    """The same model, with the columns in another order or other reference levels. Other columns go by position."""
+    if old.encoding is None or new.encoding is None:
+        return coef, intercept
+    theirs = {column.name: column for column in old.encoding.columns}
+    if {c.name: {*(c.levels or ())} for c in new.encoding.columns} != {
+        n: {*(c.levels or ())} for n, c in theirs.items()
+    }:
+        return coef, intercept
+    xp, place = namespace(coef), {name: j for j, name in enumerate(old.encoding.names)}
+    effects = xp.concatenate([coef, xp.zeros((*coef.shape[:-1], 1), coef.dtype)], -1)  # The last is a reference's.
+    parts = [effects[..., :0]]
+    for column in new.encoding.columns:
+        every = effects[..., np.array([place.get(name, -1) for name in column._replace(dropped=0).names], int)]
+        reference = every[..., : column.dropped].sum(-1)
+        parts.append(every[..., column.dropped :] - reference[..., None])
+        intercept = intercept + (-reference if new.multiclass == "ordinal" else reference)
+    return xp.concatenate(parts, -1), intercept
+
+
 def read_parameters(name: str, *parts: Any, schema: Schema, features: int, dtype: Any) -> tuple[Any, Any]:
+    parts = features_of(schema.encoding, features).values(name, parts[0], None), parts[1]
     coef, intercept = (as_numbers(name, part).astype(dtype) for part in parts)
     if coef.shape != (*schema.class_axis, features) or intercept.shape not in ((), schema.intercept_shape):
         wanted = (*schema.class_axis, features), schema.intercept_shape

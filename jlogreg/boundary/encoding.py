@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
+from jlogreg._named import Features
 from jlogreg.boundary import limits
 from jlogreg.boundary.arrays import as_numbers, first_row
 
@@ -18,6 +19,31 @@ Names = tuple[Hashable, ...]
 _MISSING, _UNSEEN = -1, -2
 # Numbers as spreadsheets write them: " 1,234.5", "1 234,5", "$12", "(3)", "40%", "1e-3".
 _NUMBER = re.compile(r"[\s'(+\-\u2212$\u20ac\u00a3]*[.,]?\d[\d.,'\u2019\s]*([eE][+-]?\d+)?[\s%)$\u20ac\u00a3-]*")
+_NO_VALUE = re.compile(
+    r"\W*(na|n/a|n\.a|nan|null|nil|missing|unknown|undefined|nd|inf|error|value|div/0|)\W*", re.IGNORECASE
+)
+_FEW_LEVELS = 20
+_SPARSE_FEATURES = 1000  # Beyond this many, a dense matrix of levels costs far more than the fit.
+
+
+class Categories(NamedTuple):
+    levels: list[Any]
+    ordered: bool  # The dtype says that their order has a meaning.
+
+
+def categories_of(values: Any) -> Categories | None:
+    """The levels of a pandas categorical, a Polars `Enum` or an ordered Arrow dictionary, in their own order.
+
+    An Arrow dictionary that is not ordered, like a Polars `Categorical`, holds its levels as they first occurred.
+    """
+    dtype = getattr(values, "dtype", None)
+    if hasattr(dtype, "pyarrow_dtype"):
+        values = values.array.__arrow_array__()
+    if getattr(getattr(values, "type", None), "ordered", None) is True:
+        whole = values.combine_chunks() if hasattr(values, "chunks") else values
+        return Categories(whole.dictionary.to_pylist(), True)
+    levels = getattr(dtype, "categories", None)
+    return Categories(list(levels), getattr(dtype, "ordered", True)) if hasattr(levels, "dtype") else None  # type: ignore[arg-type]
 
 
 class Column(NamedTuple):
@@ -51,16 +77,28 @@ class Encoding:
     def numeric(self) -> bool:
         return all(column.levels is None for column in self.columns)
 
+    @cached_property
+    def features(self) -> Features:
+        return Features(self.names, [column.name for column in self.columns for _ in range(column.width)])
+
+    @property
+    def sparse(self) -> bool:
+        return len(self.names) > max(_SPARSE_FEATURES, 8 * len(self.columns))
+
 
 def learn_encoding(
     frame: nw.DataFrame[Any], schema: nw.Schema, live: np.ndarray | None, drop_first: bool, intercept: bool
 ) -> Encoding:
-    """Only the levels of `live` rows count. With no intercept, one column keeps its first level in its place."""
+    """Only the levels of `live` rows count. Two of them make one feature, as a boolean does.
+
+    `drop_first` makes the first of more levels a reference too. With no intercept, one column keeps it in its place.
+    """
     columns, spanned = [], intercept
     for name, dtype in schema.items():
         levels = None if _is_plain_number(dtype) else _learn_levels(frame.get_column(name), live)
-        columns.append(Column(name, levels, int(levels is not None and drop_first and spanned)))
-        spanned = spanned or levels is not None
+        dropped = levels is not None and (len(levels) == 2 or (drop_first and spanned))
+        columns.append(Column(name, levels, int(dropped)))
+        spanned = spanned or (levels is not None and not dropped)
     encoding = Encoding(tuple(columns))
     twice = [name for name, count in Counter(encoding.names).items() if count > 1]
     if twice:
@@ -68,8 +106,11 @@ def learn_encoding(
     return encoding
 
 
-def encode(frame: nw.DataFrame[Any], schema: nw.Schema, encoding: Encoding, live: Any) -> np.ndarray:
-    """The matrix, which may alias the frame. A row that is not `live` may hold anything, and then gets NaN."""
+def encode(frame: nw.DataFrame[Any], schema: nw.Schema, encoding: Encoding, live: Any, dense: bool) -> Any:
+    """The matrix, which may alias the frame. A row that is not `live` may hold anything, and then gets NaN.
+
+    It is a CSR array if there are very many levels, unless it must be `dense`.
+    """
     if encoding.numeric and tuple(schema) == encoding.names:
         dtypes = set(schema.values())
         if len(dtypes) == 1 and _is_plain_number(dtypes.pop()):
@@ -80,24 +121,39 @@ def encode(frame: nw.DataFrame[Any], schema: nw.Schema, encoding: Encoding, live
     if absent:
         raise ValueError(f"X lacks columns that the model was fitted on: {absent[:20]}.")
     shape = len(frame), len(encoding.names)
+    entries = _entries(frame, encoding, live)
+    if encoding.sparse and not dense:
+        from scipy import sparse
+
+        features, values = (
+            np.stack(np.broadcast_arrays(*part, np.arange(len(frame)))[:-1], 1) for part in zip(*entries, strict=True)
+        )
+        kept = values != 0
+        return sparse.csr_array((values[kept].astype(float), features[kept], np.r_[0, kept.sum(1).cumsum()]), shape)
     if not encoding.numeric:
         limits.check_size("X, with a column for each level,", shape, "Merge rare levels, or pass a sparse matrix.")
-    matrix, start = np.zeros(shape, order="F"), 0
+    matrix = np.zeros(shape, order="F")
+    for features, values in entries:
+        matrix[np.arange(len(frame)) if np.ndim(features) else slice(None), features] = values
+    return matrix
+
+
+def _entries(frame: nw.DataFrame[Any], encoding: Encoding, live: Any) -> Iterator[tuple[Any, np.ndarray]]:
+    """A column gives each row one entry: the feature that it goes to, and its value."""
+    start = 0
     for column in encoding.columns:
         series = frame.get_column(column.name)  # type: ignore[arg-type]
         if column.levels is None:
             values = series.to_numpy()
-            matrix[:, start] = (
-                values if values.dtype.kind in "biuf" else as_numbers(f"Column {column.name!r} of X", series)
-            )
+            yield start, values if values.dtype.kind in "biuf" else as_numbers(f"Column {column.name!r} of X", series)
         else:
-            block = matrix[:, start : start + column.width]
             codes = _level_codes(series, column.levels, live)
-            rows = np.flatnonzero(codes >= column.dropped)
-            block[rows, codes[rows] - column.dropped] = 1
-            block[codes < 0] = np.nan
+            if column.width:
+                yield (
+                    start + np.maximum(codes - column.dropped, 0),
+                    np.where(codes < 0, np.nan, codes >= column.dropped),
+                )
         start += column.width
-    return matrix
 
 
 def check_spellings(subject: str, values: list[Any], otherwise: str) -> None:
@@ -117,7 +173,7 @@ def _factorise(series: nw.Series[Any]) -> tuple[list[Any], np.ndarray]:
     known = ~series.is_null().to_numpy()
     values = (series if known.all() else series.drop_nulls()).to_numpy().tolist()
     try:
-        distinct = list(series.dtype.categories if series.dtype == nw.Enum else dict.fromkeys(values))  # type: ignore[attr-defined]
+        distinct = categories.levels if (categories := categories_of(native)) else list(dict.fromkeys(values))
     except TypeError as error:
         raise TypeError(f"Column {series.name!r} must hold one value in each row: {error}.") from error
     place = {value: code for code, value in enumerate(distinct)}
@@ -150,22 +206,23 @@ def _learn_levels(series: nw.Series[Any], live: np.ndarray | None) -> tuple[Any,
     levels = [value for value, count in zip(values, counts, strict=True) if count and not _is_blank(value)]
     if dtype not in (nw.Categorical, nw.Enum):
         _check_text(name, levels, len(counted))
-    has_order = dtype == nw.Enum or hasattr(getattr(series.to_native(), "cat", None), "codes")
-    return tuple(levels if has_order else sorted(levels, key=str))
+    return tuple(levels if categories_of(series.to_native()) else sorted(levels, key=str))
 
 
 def _check_text(name: Hashable, levels: list[Any], rows: int) -> None:
     """Text that is probably not meant as categories. A categorical dtype says that it is."""
     otherwise = "If each value is a level, make the column a categorical."
     numbers = [level for level in levels if not isinstance(level, str) or _NUMBER.fullmatch(level)]
-    if 2 * len(numbers) > len(levels):
-        words = [level for level in levels if isinstance(level, str) and not _NUMBER.fullmatch(level)]
+    words = [level for level in levels if isinstance(level, str) and not _NUMBER.fullmatch(level)]
+    # A few counts and a word that is no mark of a missing value, as in "0", "1", "2" and "3+", are levels.
+    counts = len(levels) <= _FEW_LEVELS and all(str(level).strip().isdigit() for level in numbers)
+    if 2 * len(numbers) > len(levels) and not (counts and any(not _NO_VALUE.fullmatch(word) for word in words)):
         among = f", among them {words[:3]}" if words else ""
         raise TypeError(
             f"Column {name!r} of X holds numbers stored as text, such as {numbers[0]!r}{among}. "
             f"Convert it to numbers. {otherwise}"
         )
-    if len(levels) > max(20, rows / 2):
+    if len(levels) > max(_FEW_LEVELS, rows / 2):
         raise ValueError(
             f"Column {name!r} of X has {len(levels):,} different texts in {rows:,} rows, such as {levels[0]!r}. "
             f"Is it an id, a date or a number stored as text? Drop or convert it. {otherwise}"

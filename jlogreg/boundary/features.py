@@ -164,13 +164,12 @@ def refuse_non_finite(X: np.ndarray, names: Names | None, live: Any = None) -> N
     bad = ~np.isfinite(X) if live is None else ~np.isfinite(X) & live[:, None]
     if bad.any():
         row, column = divmod(int(bad.argmax()), X.shape[1])
-        raise ValueError(
-            non_finite_message(X[row, column], row, column if names is None else repr(names[column]), bad.sum())
-        )
+        raise ValueError(non_finite_message(X[row, column], row, column, names, bad.sum()))
 
 
-def non_finite_message(value: float, row: Any, column: Any, count: Any = None) -> str:
+def non_finite_message(value: float, row: Any, column: Any, names: Names | None = None, count: Any = None) -> str:
     what = "a missing value (NaN)" if np.isnan(value) else "an infinite value"
+    column = column if names is None else repr(names[column])
     total = "" if count is None else f" ({count:,} such in all)"
     return f"X must be finite, but it has {what} at row {row}, column {column}{total}."
 

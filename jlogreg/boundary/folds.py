@@ -58,6 +58,8 @@ def _stratified(count: int, units: Units, random: np.random.Generator) -> list[F
         raise ValueError(
             f"folds is {count:,}, but the rarest class, {units.classes.tolist()[rarest]!r}, has only "
             f"{of_class[rarest]:,} rows, and every fold needs one. Use fewer folds, 'approx_loo', or a fold id per row."
+            + " If sample_weight counts independent rows, pass weights='frequency'."
+            * bool(units.sampling and units.weights.max() > 1)
         )
     if copies.sum() > max(_MOST_DEALT, len(rows)):
         # So many copies fall evenly by chance. Single ones are dealt, which keeps a rare class in every fold.

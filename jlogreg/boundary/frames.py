@@ -4,12 +4,25 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_into_dataframe, is_into_series
+from narwhals.dependencies import is_into_dataframe
 
+from jlogreg._terms import plain_name
 from jlogreg.boundary.arrays import as_numbers
-from jlogreg.boundary.encoding import Encoding, Names, encode, learn_encoding
+from jlogreg.boundary.encoding import Categories, Encoding, Names, categories_of, encode, learn_encoding
 
-__all__ = ["Encoding", "Names", "category_order", "check_aligned", "is_sparse", "read_features", "read_table"]
+__all__ = [
+    "Encoding",
+    "Names",
+    "by_class",
+    "check_aligned",
+    "is_sparse",
+    "label_categories",
+    "read_features",
+    "read_table",
+    "resolution",
+]
+
+_NARROW_EPS = float(np.finfo(np.float32).eps)
 
 
 def is_sparse(X: Any) -> bool:
@@ -23,6 +36,8 @@ def read_table(X: Any, canonical: bool = True) -> Any:
     In a `canonical` CSR array, each row's columns are sorted and occur once. A mere product does not need that.
     """
     if type(X) is not np.ndarray and is_into_dataframe(X):
+        if hasattr(X, "set_axis") and X.columns.inferred_type not in ("string", "integer"):
+            X = X.set_axis(np.fromiter(map(plain_name, X.columns), object), axis=1)
         try:
             return nw.from_native(X, eager_only=True)
         except nw.exceptions.DuplicateError as error:
@@ -47,6 +62,7 @@ def read_features(
     drop_first: bool = False,
     intercept: bool = True,
     canonical: bool = True,
+    dense: bool = False,
 ) -> tuple[Any, Encoding | None]:
     """X as a matrix, which may alias it, and the encoding of a frame: the `expected` one, or else its own.
 
@@ -57,7 +73,16 @@ def read_features(
         return table, None
     schema = table.schema  # Slow to ask of pandas.
     encoding = expected or learn_encoding(table, schema, live if settled else None, drop_first, intercept)
-    return encode(table, schema, encoding, live if settled else False), encoding
+    return encode(table, schema, encoding, live if settled else False, dense), encoding
+
+
+def resolution(table: Any, encoding: Encoding | None) -> np.ndarray:
+    """The eps of each feature, as far as it was given in less than float64."""
+    if isinstance(table, nw.DataFrame) and encoding is not None:
+        narrow = {name for name, dtype in table.schema.items() if dtype == nw.Float32}
+        return _NARROW_EPS * np.array([column in narrow for column in encoding.features.columns])
+    dtype = getattr(table, "dtype", np.dtype(float))
+    return np.full(table.shape[1], _NARROW_EPS * (dtype.kind == "f" and dtype.itemsize < 8))
 
 
 def _as_csr(X: Any, canonical: bool) -> Any:
@@ -65,6 +90,9 @@ def _as_csr(X: Any, canonical: bool) -> Any:
     from scipy import sparse
 
     as_numbers("X", np.zeros(0, X.dtype))
+    if not X.shape[1]:
+        return np.zeros(X.shape)
+    canonical = canonical or X.dtype.kind != "f"  # Duplicate booleans add up to True, not to 2.
     matrix = X if type(X) is sparse.csr_array and not canonical else sparse.csr_array(X)
     if canonical and not matrix.has_canonical_format:
         matrix = matrix.copy()  # SciPy sorts and sums in place.
@@ -72,16 +100,22 @@ def _as_csr(X: Any, canonical: bool) -> Any:
     return matrix
 
 
-def category_order(y: Any) -> list[Any] | None:
+def label_categories(y: Any) -> Categories | None:
     """The levels of a categorical y, in its own order."""
     if isinstance(y, np.ndarray):
         return None
     if is_into_dataframe(y) and y.shape[1] == 1:
         y = nw.from_native(y, eager_only=True)[:, 0].to_native()
-    if is_into_series(y) and nw.from_native(y, series_only=True).dtype == nw.Enum:
-        return list(nw.from_native(y, series_only=True).dtype.categories)  # type: ignore[attr-defined]
-    levels = getattr(getattr(y, "dtype", None), "categories", None)
-    return list(levels) if hasattr(levels, "dtype") else None  # type: ignore[arg-type]
+    return categories_of(y)
+
+
+def by_class(table: Any, classes: Any) -> Any:
+    """A frame whose columns are named after the classes, as an array in their order. Anything else as it is."""
+    if isinstance(table, np.ndarray) or not is_into_dataframe(table):
+        return table
+    frame = read_table(table)
+    names, wanted = [str(name) for name in frame.columns], [str(label) for label in classes]
+    return frame.to_numpy()[:, [names.index(name) for name in wanted]] if sorted(names) == sorted(wanted) else table
 
 
 def check_aligned(**by_row: Any) -> None:

@@ -25,20 +25,21 @@ class Model:
     row_data: A pytree of arrays with one entry per row. The loss is then `(z, y, row)`.
     score_term: A smooth function of all the scores, `z -> scalar`, added to the objective.
     penalty: One of `jl.penalties`, or any smooth function `coef -> scalar`. It is divided by C.
-    bounds: `(lower, upper)` on `coef`: each a number or one per feature, and infinite where free.
+    bounds: `(lower, upper)` on `coef`: each a number or one per feature, in order or by name; infinite where free.
     solver: One of `jl.solvers`, or any optax optimiser. Default: Newton's method.
     multiclass: "softmax", "ovr" (a model per class against the rest) or "ordinal". Two classes need none of them.
     classes: The labels in order; the last of two is the positive one. Default: sorted, or a categorical's order.
     sample_weight: One weight per row. A weight of 3 equals three copies of the row, and 0 equals no row.
     class_weight: "balanced", or a dict from label to weight.
     weights: What a weight means to resampling and errors: "frequency" (that many rows) or "sampling" (one unit).
+        Default: whole numbers count rows, except that a fold keeps each row whole; fractions are sampling weights.
     offset: Added to the scores: `(n,)`, or `(n, K)` for K classes. Predictions then need one too.
     fit_intercept: Whether there is an intercept. It is never penalised.
     standardize: Penalise as if each column had weighted standard deviation 1; report on the original scale.
     tol: Bounds the estimated relative gap of the objective. Default: 1e-8 in float64, 1e-5 in float32.
     max_iter: The most steps to take. Default: 300 for Newton's method, 10,000 for the others.
     progress: Whether long work in a plain call shows a bar.
-    dtype: float64 or float32. Default: float64 in a plain call, and the caller's precision when transformed.
+    dtype: float64 or float32. Default: float64. Under `jit`, `grad` or `vmap`, results have the caller's dtype.
     """
 
     link: Any = None
@@ -52,7 +53,7 @@ class Model:
     classes: Any = None
     sample_weight: Any = None
     class_weight: Any = None
-    weights: str = "frequency"
+    weights: str | None = None
     offset: Any = None
     fit_intercept: bool = True
     standardize: bool = False
@@ -73,7 +74,8 @@ def read_keywords(given: dict[str, Any]) -> Model:
             raise TypeError(f"Unknown keyword {name!r}. {hint}")
     model = Model(**given)
     check_choice("multiclass", model.multiclass, MULTICLASS)
-    check_choice("weights", model.weights, ("frequency", "sampling"), " Weights themselves go in sample_weight=.")
+    if model.weights is not None:
+        check_choice("weights", model.weights, ("frequency", "sampling"), " Weights themselves go in sample_weight=.")
     check_flag("fit_intercept", model.fit_intercept)
     check_flag("standardize", model.standardize)
     check_flag("progress", model.progress)

@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlogreg.boundary import limits
-from jlogreg.boundary.arrays import as_array, as_numbers, as_vector, first_row, namespace
+from jlogreg.boundary.arrays import as_array, as_numbers, as_vector, first_row, namespace, traced
 from jlogreg.boundary.encoding import check_spellings
-from jlogreg.boundary.frames import category_order
+from jlogreg.boundary.frames import by_class, label_categories
+
+_PLAIN = str | numbers.Real | np.bool_
+_MOST_GRADES = 100
 
 
 @dataclass(frozen=True)
@@ -33,19 +36,56 @@ class Labels(NamedTuple):
     targets: Any  # (K, n)
 
 
-def read_labels(y: Any, classes: Any, rows: int, live: np.ndarray | None, dtype: Any) -> Labels:
-    """`live` marks the rows that are known to count; the labels of the others are never read."""
-    order, y = category_order(y), as_array("y", y)
-    if order is not None and not all(isinstance(level, str | numbers.Real | np.bool_) for level in order):
-        # Such as the intervals of `pandas.cut`, which go by their text.
-        texts = {level: str(level) for level in order}
-        order, y = list(texts.values()), np.array([texts.get(label) for label in y.ravel().tolist()], object)
+def read_labels(y: Any, classes: Any, rows: int, live: np.ndarray | None, dtype: Any, ordinal: bool = False) -> Labels:
+    """`live` marks the rows that are known to count; the labels of the others are never read.
+
+    Fractions are probabilities, unless they are in `classes` or the model is `ordinal`.
+    """
+    listed = [] if classes is None or traced(classes) or np.ndim(classes) != 1 else list(as_array("classes", classes))
+    categories, y = label_categories(y), as_array("y", by_class(y, listed))
+    order = None if categories is None else categories.levels
+    if order is None and y.dtype == object and y.size and is_interval(y.flat[0]):
+        order = sorted(set(filter(is_interval, y.flat)))
+    # Labels of other kinds are matched by their text. Those of `pandas.cut` are then given back as they came.
+    odd = [label for label in [*(order or ()), *filter(is_interval, listed)] if not isinstance(label, _PLAIN)]
+    if not odd:
+        return _read_plain(y, order, classes, rows, live, dtype, ordinal)
+    texts = {label: str(label) for label in odd}
+
+    def as_text(labels: Any) -> list[Any]:
+        return [texts.get(label, label) for label in labels]
+
+    y = np.array(as_text(y.ravel().tolist()), object) if y.dtype == object else y
+    found = _read_plain(y, order and as_text(order), as_text(listed) or classes, rows, live, dtype, ordinal)
+    if not all(map(is_interval, odd)):
+        return found
+    originals = {text: label for label, text in texts.items()}
+    return found._replace(classes=np.array([originals.get(text, text) for text in found.classes.tolist()], object))
+
+
+def check_ordered(y: Any, classes: np.ndarray) -> None:
+    """Refuse an ordinal model whose classes are in alphabetical order only because nobody gave them another."""
+    categories, labels = label_categories(y), classes.tolist()
+    if classes.dtype.kind in "US" and labels == sorted(labels) and not (categories and categories.ordered):
+        raise ValueError(
+            f"An ordinal model needs the order of its classes, and y gives only the alphabet's: "
+            f"{' < '.join(map(str, labels[:10]))}. List them from lowest to highest in classes=, make y an ordered "
+            "categorical, or code them as numbers."
+        )
+
+
+def is_interval(label: Any) -> bool:
+    """Whether it is a pandas interval of numbers."""
+    return hasattr(label, "closed") and isinstance(getattr(label, "left", None), numbers.Real)
+
+
+def _read_plain(y: Any, order: Any, classes: Any, rows: int, live: Any, dtype: Any, ordinal: bool) -> Labels:
     named = None if classes is None else _read_classes(classes)
     if y.ndim == 2 and y.shape[1] > 1 and len(y) == rows:
         return _from_probabilities(as_numbers("y", y), named, live, dtype)
     y = as_vector("y", y, rows)
     if namespace(y) is jnp:
-        return _from_traced(y, named, dtype)
+        return _from_traced(y, named, dtype, ordinal)
     if live is not None:
         y = np.where(live, y, y[live.argmax()])
     y = plain_labels("y", y)
@@ -54,7 +94,13 @@ def read_labels(y: Any, classes: Any, rows: int, live: np.ndarray | None, dtype:
         and order is None
         and (y != np.floor(y)).any()
         and not (named is not None and np.isin(y, named).all())
+        and not (ordinal and named is None and len(np.unique(y)) <= np.clip(rows / 2, 20, _MOST_GRADES))
     ):
+        if ordinal and named is None:
+            raise ValueError(
+                f"y looks continuous: it has {len(np.unique(y)):,} values in {rows:,} rows. If each is a class of the "
+                "ordinal model, list them in classes=. If they are probabilities, leave out multiclass."
+            )
         if y.min() < 0 or y.max() > 1:
             raise ValueError(
                 f"y looks continuous: it has fractions from {y.min():g} to {y.max():g}. "
@@ -149,10 +195,12 @@ def _from_probabilities(y: Any, named: np.ndarray | None, live: np.ndarray | Non
     )
 
 
-def _from_traced(y: Any, named: np.ndarray | None, dtype: Any) -> Labels:
-    fractional = jnp.issubdtype(y.dtype, jnp.floating)
-    if named is None or (len(named) == 2 and (named.dtype.kind in "US" or (fractional and named.tolist() == [0, 1]))):
+def _from_traced(y: Any, named: np.ndarray | None, dtype: Any, ordinal: bool) -> Labels:
+    fractional = jnp.issubdtype(y.dtype, jnp.floating) and not ordinal
+    named = np.arange(2) if ordinal and named is None else named
+    if named is None or (len(named) == 2 and (named.dtype.kind in "USO" or (fractional and named.tolist() == [0, 1]))):
         return _from_positive_share(y.astype(dtype), named)
-    if named.dtype.kind in "US":
+    if named.dtype.kind in "USO":
         return Labels(named, (y == np.arange(len(named))[:, None]).astype(dtype))
-    return Labels(named, (y == named[:, None]).astype(dtype))
+    labels = named.astype(y.dtype) if y.dtype.kind == "f" else named  # A label such as 0.1 is rounded like y.
+    return Labels(named, (y == labels[:, None]).astype(dtype))

@@ -1,6 +1,7 @@
 """A penalty and bounds, checked against the shape of the weights and against each other."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from jlogreg import penalties
 from jlogreg._kinks import Custom
+from jlogreg._named import Features, NamedPenalty
 from jlogreg._terms import per_weight
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace, traced
 from jlogreg.boundary.functions import as_function
@@ -19,9 +21,22 @@ from jlogreg.boundary.tracing import in_dtype, stage_checked
 from jlogreg.penalties import Penalty
 
 
-def read_penalty(penalty: Any, shape: tuple[int, ...], bounded: bool, dtype: Any) -> Penalty:
+def ordered_bounds(bounds: Any, features: Features) -> Any:
+    """With any that go by name put in the order of the features."""
+    if isinstance(bounds, Mapping):
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in bounds.values()):
+            raise TypeError("A dict as bounds must give each name a pair (lower, upper).")
+        bounds = [{name: pair[side] for name, pair in bounds.items()} for side in (0, 1)]
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise TypeError("bounds must be a pair (lower, upper): each a number or one per feature, infinite where free.")
+    return features.values("bounds", bounds[0], -np.inf), features.values("bounds", bounds[1], np.inf)
+
+
+def read_penalty(penalty: Any, features: Features, shape: tuple[int, ...], bounded: bool, dtype: Any) -> Penalty:
     if penalty is penalties.l2:
         return penalties.l2
+    if isinstance(penalty, NamedPenalty):
+        penalty = penalty.on(features)
     if not isinstance(penalty, Penalty):
         penalty = Penalty(as_function("penalty", penalty, "jl.penalties (for none, pass C=inf)"))
     penalty, coef = in_dtype(penalty, dtype), jax.ShapeDtypeStruct(shape, dtype)
@@ -35,15 +50,15 @@ def read_penalty(penalty: Any, shape: tuple[int, ...], bounded: bool, dtype: Any
     return penalty if penalty.builtin else replace(penalty, smooth=stage_checked("penalty", penalty.smooth, coef))
 
 
-def read_bounds(bounds: Any, shape: tuple[int, ...], dtype: Any, rules: Rules) -> tuple[Any, Any] | None:
+def read_bounds(
+    bounds: Any, features: Features, shape: tuple[int, ...], dtype: Any, rules: Rules
+) -> tuple[Any, Any] | None:
     if bounds is None:
         return None
-    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
-        raise TypeError("bounds must be a pair (lower, upper): each a number or one per feature, infinite where free.")
     coef = jax.ShapeDtypeStruct(shape, dtype)
     lower, upper = (
         per_weight("bounds", as_numbers("bounds", free if side is None else side).astype(dtype), coef)
-        for side, free in zip(bounds, (-np.inf, np.inf), strict=True)
+        for side, free in zip(ordered_bounds(bounds, features), (-np.inf, np.inf), strict=True)
     )
     xp = namespace(lower, upper)
     rules.require(~(xp.isnan(lower) | xp.isnan(upper)), "bounds has a missing value. Use inf or -inf where free.")

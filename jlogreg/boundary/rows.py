@@ -20,7 +20,7 @@ class Rows(NamedTuple):
 
     @property
     def settled(self) -> bool:
-        """Whether rows of weight 0 are out for good. Under `grad`, `live` is known, but they have derivatives."""
+        """Whether rows of weight 0 are out for good. Traced ones have derivatives, and differ by lane."""
         return self.live is None or not traced(self.weights)
 
 
@@ -42,14 +42,17 @@ def read_rows(y: Any, count: int, model: Model, dtype: Any, rules: Rules) -> Row
         live = weights > 0
         rules.require(live.any(), "sample_weight is 0 in every row, so there is nothing to fit.")
 
-    classes, targets = read_labels(y, model.classes, count, None if traced(weights) else live, dtype)
+    known, ordinal = None if traced(weights) else live, model.multiclass == "ordinal"
+    classes, targets = read_labels(y, model.classes, count, known, dtype, ordinal)
     xp = namespace(targets, weights)
     if namespace(targets) is not np or np.ndim(y) == 2:
         proper = (targets >= 0).all(0) & (abs(targets.sum(0) - 1) < 1e-4)
         rules.require(
             proper if live is None else proper | ~live,
             lambda: (
-                f"Each row of a 2-D y must hold probabilities that sum to 1, but row {first_row(~proper)} does not."
+                f"Each row of a 2-D y must hold probabilities that sum to 1, but row {first_row(~proper)} does not. "
+                "For counts of successes and failures, pass y=successes / trials and sample_weight=trials; for counts "
+                "of more classes, y=counts / totals[:, None] and sample_weight=totals."
             ),
         )
         targets = namespace(targets).where(proper, targets, 1 / len(classes))

@@ -11,9 +11,9 @@ from jlogreg.problem.sparse import PIECE, Pieces, Sparse
 
 
 @np.errstate(invalid="ignore", over="ignore", divide="ignore")
-def build_sparse(X: Any, rows: Rows, length: int, intercept: bool, dtype: Any, rules: Rules) -> Sparse:
+def build_sparse(X: Any, names: Any, rows: Rows, length: int, intercept: bool, dtype: Any, rules: Rules) -> Sparse:
     """`X` is canonical CSR, and is only read."""
-    X, kept = _without_unusable_rows(X, rows, rules)
+    X, kept = _without_unusable_rows(X, names, rows, rules)
     by_column = X.tocsc().astype(np.float64, copy=False)
     counts = np.diff(by_column.indptr)
     starts, stored = by_column.indptr[:-1][counts > 0], counts > 0
@@ -46,7 +46,7 @@ def build_sparse(X: Any, rows: Rows, length: int, intercept: bool, dtype: Any, r
     )
 
 
-def _without_unusable_rows(X: Any, rows: Rows, rules: Rules) -> tuple[Any, int]:
+def _without_unusable_rows(X: Any, names: Any, rows: Rows, rules: Rules) -> tuple[Any, int]:
     """Empty the rows that are out for good, or not finite. Also counts the others."""
     count, bad = X.shape[0], np.flatnonzero(~np.isfinite(X.data))
     bad_rows = np.searchsorted(X.indptr, bad, side="right") - 1
@@ -57,7 +57,7 @@ def _without_unusable_rows(X: Any, rows: Rows, rules: Rules) -> tuple[Any, int]:
 
         def message() -> str:
             first = int(counted.argmax())
-            return non_finite_message(X.data[bad[first]], bad_rows[first], X.indices[bad[first]], counted.sum())
+            return non_finite_message(X.data[bad[first]], bad_rows[first], X.indices[bad[first]], names, counted.sum())
 
         rules.require(~counted, message)
     if rows.settled and rows.live is not None:

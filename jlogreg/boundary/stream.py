@@ -97,12 +97,12 @@ class Stream:
         return block
 
 
-def open_stream(X: Any, y: Any, model: Model) -> tuple[Stream, Any, Model]:
+def open_stream(X: Any, y: Any, model: Model, drop_first: bool) -> tuple[Stream, Any, Model]:
     """The stream of features, with the labels and the other keywords by row, which are held whole."""
     if y is None:
-        return _from_batches(X, model)
+        return _from_batches(X, model, drop_first)
     frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset)
-    array, encoding = _dense(X, None)
+    array, encoding = _dense(X, None, model, drop_first)
     step = max(1, _PASS_ENTRIES // max(array.shape[1], 1))
     return (
         Stream(lambda: (array[i : i + step] for i in range(0, len(array), step)), array.shape, encoding, array),
@@ -111,13 +111,13 @@ def open_stream(X: Any, y: Any, model: Model) -> tuple[Stream, Any, Model]:
     )
 
 
-def _dense(X: Any, encoding: Any) -> tuple[np.ndarray, Any]:
+def _dense(X: Any, encoding: Any, model: Model, drop_first: bool) -> tuple[np.ndarray, Any]:
     if frames.is_sparse(X):
         raise TypeError("Minibatches must be dense. jl.fit takes a sparse X whole, and never makes it dense.")
-    return frames.read_features(X, encoding)
+    return frames.read_features(X, encoding, drop_first=drop_first, intercept=model.fit_intercept, dense=True)
 
 
-def _from_batches(source: Any, model: Model) -> tuple[Stream, Any, Model]:
+def _from_batches(source: Any, model: Model, drop_first: bool) -> tuple[Stream, Any, Model]:
     if (
         isinstance(source, Iterator)
         or hasattr(source, "shape")
@@ -134,7 +134,7 @@ def _from_batches(source: Any, model: Model) -> tuple[Stream, Any, Model]:
         for batch in source() if callable(source) else source:
             if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
                 raise TypeError(f"Each batch must be (X, y), or (X, y, a dict with any of {_BY_ROW}).")
-            X, encoding = _dense(batch[0], encoding)
+            X, encoding = _dense(batch[0], encoding, model, drop_first)
             yield X, batch[1], batch[2] if len(batch) == 3 else {}
 
     def mark(X: np.ndarray) -> tuple[Any, ...]:

@@ -23,6 +23,7 @@ class Units(NamedTuple):
     classes: np.ndarray
     factors: np.ndarray  # Each row's class weight.
     balanced: bool
+    sampling: bool  # The weights have no scale of their own.
 
     @property
     def live(self) -> np.ndarray:
@@ -51,7 +52,8 @@ class Units(NamedTuple):
         return ((self.weights * shares) @ self.targets.T == 0) & (self.targets @ self.weights > 0)
 
 
-def read_units(task: Task, count: int, model: Model) -> Units:
+def read_units(task: Task, count: int, model: Model, whole_numbers: str = "frequency") -> Units:
+    """Unless the user says, fractions are sampling weights, and `whole_numbers` is what others mean."""
     fitted = np.asarray(task.problem.weights, float)[:count]
     targets, live = np.asarray(task.problem.targets, float)[:, :count], fitted > 0
     if task.schema.multiclass == "binary":
@@ -60,9 +62,13 @@ def read_units(task: Task, count: int, model: Model) -> Units:
     weights = np.where(live, given, 0).astype(float)
     # The weight of a proportion is its number of trials, which may hang together.
     fractional = ((targets > 0) & (targets < 1) & live).any()
-    counts = weights if model.weights == "frequency" and not fractional else live.astype(float)
+    # Counts that were computed, as from shares of a total, may be off by a rounding error.
+    nearly_whole = abs(weights - weights.round()) <= 1e-12 * weights
+    sampling = (model.weights or (whole_numbers if nearly_whole.all() else "sampling")) == "sampling"
+    counts = live.astype(float) if sampling or fractional else np.where(nearly_whole, weights.round(), weights)
     factors = fitted / np.where(live, weights, 1)
-    return Units(weights, counts, targets, task.schema.classes.array(), factors, isinstance(model.class_weight, str))
+    classes, balanced = task.schema.classes.array(), isinstance(model.class_weight, str)
+    return Units(weights, counts, targets, classes, factors, balanced, sampling)
 
 
 def check_resampling(verb: str, model: Model, call: Call) -> None:
@@ -76,14 +82,23 @@ def check_resampling(verb: str, model: Model, call: Call) -> None:
 
 
 def read_ids(name: str, ids: Any, live: np.ndarray) -> np.ndarray:
-    """One number, text or date per row. Rows that do not count get the id of one that does."""
+    """One number, text, date or period per row. Rows that do not count get the id of one that does."""
     ids = as_vector(name, as_array(name, ids), len(live))
     ids = np.where(live, ids, ids[live.argmax()])
+    if ids.dtype == object:
+        ids = np.array(list(map(_plain_id, ids.tolist())), object)
     if ids.dtype.kind not in "Mm":
         return plain_labels(name, ids)
     if np.isnat(ids).any():
         raise ValueError(f"{name} is missing (NaT) at row {first_row(np.isnat(ids))}.")
     return ids.astype(str)
+
+
+def _plain_id(value: Any) -> Any:
+    """Dates, periods and the like go by their text. Whatever marks a missing value becomes None."""
+    if value is None or isinstance(value, str | numbers.Real | np.bool_):
+        return value
+    return str(value) if (value == value) is True or (value == value) is np.True_ else None
 
 
 def numbered(ids: np.ndarray) -> np.ndarray:

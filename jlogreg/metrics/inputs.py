@@ -9,7 +9,7 @@ from jlogreg import links
 from jlogreg.boundary.arrays import Rules, as_array, as_numbers, as_vector, namespace
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import MULTICLASS, check_choice
-from jlogreg.boundary.labels import read_labels
+from jlogreg.boundary.labels import check_ordered, read_labels
 from jlogreg.boundary.link import read_link
 from jlogreg.boundary.precision import Call
 from jlogreg.metrics.formulas import Reading
@@ -67,15 +67,17 @@ def _read(reading: Reading, z: Any, y: Any, weights: Any, weights_name: str, cla
     rules.require(xp.isfinite(weights) & (weights >= 0), f"{weights_name} must be finite and at least 0.")
     rules.require(live.any(), f"{weights_name} is 0 in every row, so there is nothing to measure.")
 
-    known = live if xp is np else None
-    classes, targets = read_labels(y, classes, count, known, call.dtype)
+    known, listed = live if xp is np else None, classes is not None
+    classes, targets = read_labels(y, classes, count, known, call.dtype, reading.multiclass == "ordinal")
     if len(classes) == 1:
-        if classes.dtype.kind in "US" or classes[0] not in (-1, 0, 1):
+        if classes.dtype.kind in "USO" or classes[0] not in (-1, 0, 1):
             raise ValueError(f"y has only the label {classes.tolist()[0]!r}. List all the labels in classes=.")
         classes, targets = read_labels(y, [min(int(classes[0]), 0), 1], count, known, call.dtype)
     proper = (targets >= 0).all(0) & (abs(targets.sum(0) - 1) < 1e-4)
     rules.require(proper | ~live, "Each row of a 2-D y must hold probabilities that sum to 1.")
 
+    if len(classes) > 2 and reading.multiclass == "ordinal" and not listed:
+        check_ordered(y, classes)
     if len(classes) == 2:
         reading, tail = reading._replace(multiclass="binary"), (count,)
     else:
