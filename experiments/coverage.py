@@ -37,12 +37,23 @@ def from_prior(rng):
     return X, y, {"C": 0.05}, truth
 
 
-def clustered(rng):
+def clustered(rng, size=4):
     """A cluster shares its first feature and half of its noise. Each row alone still follows the logit model."""
-    clusters = np.arange(ROWS) // 4
-    X = np.c_[rng.normal(size=ROWS // 4)[clusters], rng.normal(size=ROWS)]
-    noise = special.ndtr((rng.normal(size=ROWS // 4)[clusters] + rng.normal(size=ROWS)) / 2**0.5)
+    clusters = np.arange(ROWS) // size
+    X = np.c_[rng.normal(size=ROWS // size)[clusters], rng.normal(size=ROWS)]
+    noise = special.ndtr((rng.normal(size=ROWS // size)[clusters] + rng.normal(size=ROWS)) / 2**0.5)
     return X, noise < special.expit(X @ WEIGHTS + INTERCEPT), {"clusters": clusters}, WEIGHTS[0]
+
+
+def few_clusters(rng):
+    return clustered(rng, 20)
+
+
+def few_treated(rng):
+    """600 rows, and a treatment with no effect."""
+    clusters = np.arange(600) // 12
+    X = np.c_[clusters < 3, rng.normal(size=600)]
+    return X, rng.random(600) < special.expit(X[:, 1]), {"clusters": clusters}, 0.0
 
 
 def surveyed(rng):
@@ -102,9 +113,14 @@ CASES = [
     ("Logit", binary, "*Brier loss, Hessian*", table(loss=jl.losses.brier(), cov="hessian"), 500),
     ("Probit", probit, "Wald, Hessian", table(), 1000),
     ("Probit", probit, "Wald, Fisher", table(cov="fisher"), 1000),
-    ("50 clusters of 4", clustered, "Clustered sandwich", table(), 1000),
+    ("50 clusters of 4", clustered, "CR2", table(), 1000),
     ("50 clusters of 4", clustered, "Cluster bootstrap, 400 resamples", bootstrap, 500),
     ("50 clusters of 4", clustered, "*Clusters ignored*", table(clusters=None), 500),
+    ("3 of 50 clusters treated", few_treated, "CR2", table(), 1000),
+    ("3 of 50 clusters treated", few_treated, "*Plain sandwich*", table(cov="sandwich"), 1000),
+    ("10 clusters of 20", few_clusters, "CR2", table(), 1000),
+    ("10 clusters of 20", few_clusters, "A predicted probability", probability(special.expit(0.5)), 1000),
+    ("10 clusters of 20", few_clusters, "Cluster bootstrap, 400 resamples", bootstrap, 500),
     ("Sampling weights", surveyed, "Sandwich", table(), 1000),
     ("Sampling weights", surveyed, "*Weights read as counts*", table(weights="frequency"), 500),
     ("25 rows, strong effects", small, "Wald, Hessian", table(), 500),

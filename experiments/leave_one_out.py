@@ -16,13 +16,13 @@ def row(name: str, X: np.ndarray, y: np.ndarray, Cs: np.ndarray, **model: Any) -
     quick = jl.cross_validate(X, y, Cs, folds="approx_loo", **model)
     exact = jl.cross_validate(X, y, Cs, folds=np.arange(len(y)), **model)
     errors, best = quick.mean / exact.mean - 1, exact.best_index
-    up_to_best, beyond = errors[: best + 1], errors[best:]
     cells = [
         name,
         f"{exact.mean[best]:.4f} ± {exact.standard_error[best]:.4f}",
-        f"{quick.mean[best]:.4f}",
-        *(f"{part[abs(part).argmax()]:+.1%}" for part in (up_to_best, beyond)),
-        f"{exact.best_C:.2g}, {quick.best_C:.2g}",
+        f"{quick.mean[quick.best_index]:.4f}",
+        f"{quick.refitted.any(1).sum()} of {len(y)}",
+        f"{quick.trusted.sum()}",
+        *(f"{abs(errors[marked]).max():.1%}" if marked.any() else "" for marked in (quick.trusted, ~quick.trusted)),
         f"{exact.mean[quick.best_index] / exact.mean[best] - 1:.1%}",
     ]
     return f"| {' | '.join(cells)} |"
@@ -35,10 +35,8 @@ if __name__ == "__main__":
     X, _ = three
     grades = np.digitize(X[:, :3].sum(1) / 2 + np.random.default_rng(0).logistic(size=len(X)), [-1.5, 0, 1.5])
     ridge, lasso, l1 = np.logspace(-3, 2, 21), np.logspace(-1.5, 1, 21), jl.penalties.l1
-    print(
-        "| Model | Exact, at its best C | Approximate | Worst error, smaller Cs | Larger Cs | Best Cs | Loss given up |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    print("| Model | Exact | Approximate | Rows refitted | Trusted Cs | Their worst error | The others' | Given up |")
+    print("|---|---|---|---|---|---|---|---|")
     print(row("L2, breast cancer", *tall, ridge))
     print(row("L2, balanced and standardised", cancer.X, cancer.y, ridge, class_weight="balanced", standardize=True))
     print(row("L1, breast cancer", *tall, lasso, penalty=l1))

@@ -53,7 +53,6 @@ def compare(informative, validation_rows, seed):
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_enable_x64", True)
     print("| Features that matter | Validation rows | Validation: one C | tuned | Test: one C | tuned | Test change |")
     print("|---|---|---|---|---|---|---|")
     for informative in 10, FEATURES:

@@ -65,7 +65,8 @@ def test_paths_standardise_and_balance_on_each_resample(drawn):
         ({"subsample": 0.8}, 1),
         ({"sample_weight": np.full(200, 4)}, 0.5),
         ({"sample_weight": np.full(200, 4), "subsample": 0.3}, 0.5),
-        ({"sample_weight": np.full(200, 6.25)}, 0.4),
+        ({"sample_weight": np.full(200, 6.25), "weights": "frequency"}, 0.4),
+        ({"sample_weight": np.full(200, 6.25)}, 1),
         ({"sample_weight": np.full(200, 4), "weights": "sampling"}, 1),
         ({"sample_weight": np.full(200, 4), "y": np.clip(Y, 1e-6, 1)}, 1),
         ({"class_weight": {0: 4, 1: 4}}, 1),
@@ -126,7 +127,7 @@ def test_failed_resamples_are_counted_and_left_out(drawn):
 
 
 def test_a_resample_that_lacks_a_level_says_nothing_of_its_weight(drawn):
-    with pytest.warns(jl.ConvergenceWarning, match="feature constant"):
+    with pytest.warns(jl.ConvergenceWarning, match="weight undetermined"):
         found = jl.bootstrap(
             np.c_[X[:, :3], GROUPS < 2], 0.1 + 0.8 * Y, key=0, n_resamples=50, C=np.inf, clusters=GROUPS
         )
@@ -169,8 +170,8 @@ def test_it_can_be_saved(found, tmp_path):
         ({"subsample": 1.0}, "subsample must be a fraction"),
         ({"subsample": "half"}, "subsample must be a fraction"),
         ({"subsample": 1e-3}, "keeps 0 of 200"),
-        ({"subsample": 0.5, "sample_weight": np.full(200, 1.5)}, "whole numbers"),
-        ({"sample_weight": np.full(200, 1 / 200)}, "weights='sampling'"),
+        ({"subsample": 0.5, "sample_weight": np.full(200, 1.5), "weights": "frequency"}, "whole numbers"),
+        ({"sample_weight": np.full(200, 1 / 200), "weights": "frequency"}, "weights='sampling'"),
         ({"n_resamples": 0}, "n_resamples"),
         ({"n_resamples": 10**9}, "GiB"),
         ({"C": 2.0, "Cs": CS}, "both given"),

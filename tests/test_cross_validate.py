@@ -149,15 +149,24 @@ def test_groups_stay_together_and_are_stratified():
 @pytest.mark.parametrize("folds", [5, "approx_loo"])
 def test_a_weight_of_three_is_three_rows(folds):
     junk = np.where(COPIES[:, None], X, np.nan), np.where(COPIES, Y, 9)
-    weighted = exact(*junk, sample_weight=COPIES, folds=folds)
+    weighted = exact(*junk, sample_weight=COPIES, folds=folds, weights="frequency")
     copied = exact(X.repeat(COPIES, 0), Y.repeat(COPIES), folds=folds)
-    np.testing.assert_allclose(weighted.mean, copied.mean, rtol=1e-8)
-    np.testing.assert_allclose(weighted.standard_error, copied.standard_error, rtol=1e-6)
-    assert (exact(*junk, sample_weight=COPIES, folds=folds, weights="sampling").mean > copied.mean).all()
+    if folds == 5:
+        np.testing.assert_allclose(weighted.mean, copied.mean, rtol=1e-8)
+        np.testing.assert_allclose(weighted.standard_error, copied.standard_error, rtol=1e-6)
+    else:  # A refit serves every copy of a weighted row, so the two refit different rows.
+        alike = weighted.refitted.repeat(COPIES, 0) == copied.refitted
+        assert alike.mean() > 0.8
+        np.testing.assert_allclose(weighted.scores.repeat(COPIES, 0)[alike], copied.scores[alike], rtol=1e-8)
+        np.testing.assert_allclose(weighted.mean, copied.mean, rtol=1e-3)
+        np.testing.assert_allclose(weighted.standard_error, copied.standard_error, rtol=1e-2)
+    whole = exact(*junk, sample_weight=COPIES, folds=folds, weights="sampling")
+    assert (whole.mean > copied.mean).all()
+    np.testing.assert_array_equal(exact(*junk, sample_weight=COPIES, folds=folds).mean, whole.mean)
 
 
 def test_huge_frequencies_are_split_without_being_expanded():
-    found = exact(sample_weight=10**9 * COPIES)
+    found = exact(sample_weight=10**9 * COPIES, weights="frequency")
     np.testing.assert_allclose(found.scores, [found.training] * 5, rtol=1e-4)
 
 
@@ -250,11 +259,58 @@ def test_ordered_classes():
     assert_close_to_exact(y=y, offset=W / 4, **model)
 
 
-def test_leave_one_out_says_where_a_row_alone_decides_a_weight():
-    lonely = np.c_[X[:, :3], np.arange(200) == 17]
-    with pytest.warns(jl.ConvergenceWarning, match="without row 17"):
-        found = exact(lonely, 0.1 + 0.8 * Y, np.array([0.01, 0.1, 1, np.inf]), folds="approx_loo")
-    assert np.isnan(found.scores[17, 3]) and found.verified.tolist() == [True, True, True, False]
+def test_leave_one_out_refits_a_row_that_alone_decides_a_weight():
+    data = np.c_[X[:, :3], np.arange(200) == 17], 0.1 + 0.8 * Y, np.array([0.01, 0.1, 1, np.inf])
+    found, alone = exact(*data, folds="approx_loo"), exact(*data, folds=np.where(np.arange(200) == 17, 0, -1))
+    assert found.refitted[17].all() and found.verified.all()
+    np.testing.assert_allclose(found.scores[17], alone.scores[0], rtol=1e-8)
+    np.testing.assert_allclose(found.out_of_fold[:, 17], alone.out_of_fold[:, 17], atol=1e-7)
+
+
+def test_leave_one_out_says_where_a_refit_fails():
+    y = (X[:, 0] > 0).astype(int)
+    y[X[:, 0].argmax()] = 0  # Without this row the classes are separated.
+    with pytest.warns(jl.ConvergenceWarning, match="In the folds.*separated"):
+        found = exact(y=y, Cs=np.array([1e-4, 1e-3, 1e-2, np.inf]), folds="approx_loo")
+    assert not found.converged[X[:, 0].argmax(), 3] and found.best_C == 1e-2
+
+
+@pytest.mark.parametrize(
+    ("shape", "signal", "keywords"),
+    [
+        ((60, 12), 8, {}),
+        pytest.param((50, 150), 1, {"penalty": jl.penalties.l1}, marks=pytest.mark.slow),
+        pytest.param((50, 150), 2, {"penalty": jl.penalties.l1, "metric": "error"}, marks=pytest.mark.slow),
+    ],
+)
+def test_leave_one_out_chooses_as_the_exact_one_does_and_marks_what_is_rough(shape, signal, keywords):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        rows = rng.normal(size=shape)
+        y = signal * rows[:, :4].sum(1) + rng.logistic(size=len(rows)) > 0
+        quick = jl.cross_validate(rows, y, 30, folds="approx_loo", **keywords)
+        slow = jl.cross_validate(rows, y, quick.Cs, folds=range(len(y)), **keywords)
+        assert slow.mean[quick.best_index] <= 1.03 * slow.mean.min()
+        assert quick.trusted[[quick.best_index, quick.best_index_1se]].all()
+        assert quick.mean[quick.best_index] == pytest.approx(slow.mean[quick.best_index], rel=0.03)
+        one_row = 1 / len(y) if "metric" in keywords else 0  # An error rate moves in steps of more than 3%.
+        np.testing.assert_allclose(quick.mean[quick.trusted], slow.mean[quick.trusted], rtol=0.03, atol=one_row)
+        np.testing.assert_allclose(quick.scores[quick.refitted], slow.scores[quick.refitted], rtol=0.02, atol=1e-3)
+        assert not quick.refitted.all() and ("rough" in repr(quick)) != quick.trusted.all()
+
+
+@pytest.mark.filterwarnings("error::jlogreg.GridEdgeWarning")
+def test_the_default_grid_widens_while_the_score_improves_and_is_silent_where_it_is_flat():
+    rows = X[:, :1]
+    for y in rows[:, 0] + W / 2 > 0.8, np.arange(200) % 2:
+        np.testing.assert_array_equal(jl.cross_validate(rows, y, 20).Cs, jl.grid(rows, y, 20))
+    # Only the difference of two columns predicts, and a far weaker penalty is needed to reach it.
+    close = np.c_[X[:, 0], X[:, 0] + 5e-3 * X[:, 1]]
+    y = X[:, 1] + np.random.default_rng(0).logistic(size=200) / 3 > 0
+    with pytest.warns(jl.GridEdgeWarning):
+        short = jl.cross_validate(close, y, jl.grid(close, y, 20))
+    found = jl.cross_validate(close, y, 20)
+    assert len(found.Cs) == 20 and found.best_C > 100 * short.best_C and found.mean.min() < 0.7 * short.mean.min()
 
 
 def test_the_result_is_immutable_prints_and_can_be_saved(tmp_path):

@@ -96,8 +96,8 @@ def test_observed_and_expected_information_differ_under_probit():
 def test_clusters_match_statsmodels_however_they_are_spelled():
     expected = glm(fit={"cov_type": "cluster", "cov_kwds": {"groups": groups, "use_correction": False}})
     for spelled in (groups, groups.astype(str), list(groups / 2)):
-        assert_same_table(jl.infer(X, y, clusters=spelled), expected)
-    assert "too narrow" in repr(jl.infer(X, y, clusters=groups % 8))
+        assert_same_table(jl.infer(X, y, clusters=spelled, cov="sandwich"), expected)
+    assert "too narrow" in repr(jl.infer(X, y, clusters=groups % 8, cov="sandwich"))
 
 
 @pytest.mark.parametrize("options", [{}, {"cov": "sandwich"}, {"class_weight": "balanced"}, {"firth": True}])
@@ -115,7 +115,11 @@ def test_sampling_weights_have_no_scale_and_make_each_row_a_unit():
     assert_same_table(found, glm(var_weights=counts, fit={"cov_type": "HC0"}))
     options = {"weights": "sampling", "firth": True}
     assert_alike(jl.infer(X, y, sample_weight=counts, **options), jl.infer(X, y, sample_weight=counts / 1e4, **options))
-    assert "weights='sampling'" in repr(jl.infer(X, y, sample_weight=counts / 7))
+    fractional, whole = (jl.infer(X, y, sample_weight=counts * unit) for unit in (1 / 7, 0.1 * 30))
+    assert_alike(fractional, found)
+    assert "weights='frequency'" in repr(fractional) and "weights='sampling'" in repr(whole)
+    assert_same_table(whole, glm(freq_weights=3 * counts))
+    assert_same_table(jl.infer(X, y, sample_weight=counts / 7, weights="frequency"), glm(freq_weights=counts / 7))
 
 
 def test_binomial_counts_get_the_hessian_and_are_one_unit_to_the_sandwich():
@@ -227,6 +231,25 @@ def test_a_firth_profile_finds_the_lower_of_two_valleys():
     assert_allclose(least - cost(found.estimate), CUTOFF, rtol=1e-4)
 
 
+@slow
+@pytest.mark.parametrize(("seed", "term", "beyond"), [(14, 0, 3.3), (17, 2, 21.0), (33, 2, 15.0)])
+def test_a_firth_profile_reaches_a_valley_that_lies_apart(seed, term, beyond):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(20, 3))
+    rows[:, 2] = rng.random(20) < 0.3
+    labels, columns = rows[:, :2].sum(1) * 30 + rng.logistic(size=20) > 0, sm.add_constant(rows)
+    found = jl.infer(rows, labels, firth=True, intervals="profile")
+
+    def cost(b):
+        weights = special.expit(columns @ b) * special.expit(-columns @ b)
+        penalty = np.linalg.slogdet((columns.T * weights) @ columns + 1e-30 * np.eye(4))[1] / 2
+        return logistic_objective(columns, labels, b, 0, np.inf) - penalty
+
+    starts = found.estimate * (rng.uniform(1, 8, (40, 1)) + rng.normal(size=(40, 4)))
+    least = np.nanmin([held_minimum(cost, start, term, found.ci[term, 1]) for start in starts])
+    assert found.ci[term, 1] > beyond and least - cost(found.estimate) == pytest.approx(CUTOFF, rel=1e-3)
+
+
 def test_firth_adds_a_half_to_each_cell_of_a_saturated_table():
     cells = np.array([[7, 0, 2], [3, 5, 1]])
     group, label = np.indices(cells.shape).reshape(2, -1)
@@ -276,7 +299,7 @@ def test_softmax_is_contrasted_with_the_first_class():
     assert found.to_frame()["class"].tolist() == [1] * 5 + [2] * 5 and found.wald_test("x1").df == 2
     gradients = expected.model.score_obs(expected.params.ravel(order="F"))
     sums = pd.DataFrame(gradients).groupby(groups).sum().to_numpy()
-    for options, units in [({"cov": "sandwich"}, gradients), ({"clusters": groups}, sums)]:
+    for options, units in [({"cov": "sandwich"}, gradients), ({"clusters": groups, "cov": "sandwich"}, sums)]:
         assert_allclose(jl.infer(X, y3, **options).cov, found.cov @ units.T @ units @ found.cov, rtol=1e-5)
 
 
@@ -435,6 +458,7 @@ def test_collinear_columns_are_named(columns, message):
     [
         ({"cov": "robust"}, ValueError, "cov must be"),
         ({"intervals": "exact"}, ValueError, "intervals must be"),
+        ({"cov": "cr2"}, ValueError, "needs clusters"),
         ({"level": 95}, ValueError, "level must"),
         ({"level": "high"}, TypeError, "level must"),
         ({"firth": 1}, TypeError, "firth must"),

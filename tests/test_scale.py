@@ -1,9 +1,11 @@
 """Sparse, wide, streamed and long work."""
 
+import itertools
 import os
 import signal
 import threading
 import tracemalloc
+from functools import partial
 
 import jax
 import numpy as np
@@ -151,3 +153,23 @@ def test_long_work_shows_a_bar_and_stops_on_ctrl_c(monkeypatch, capsys, request)
         with pytest.raises(KeyboardInterrupt):
             jl.fit(X, y, solver=jl.solvers.gradient_descent(1e-12), max_iter=4_000_000, progress=show)
         assert len(visits) < 10_000 and ("Steps" in capsys.readouterr().err) == show
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [jl.cross_validate, pytest.param(partial(jl.bootstrap, key=0, n_resamples=3), marks=slow)],
+    ids=["folds", "resamples"],
+)
+def test_ctrl_c_stops_the_workers_of_resampling(verb, monkeypatch):
+    visits, visit, threads = itertools.count(), progress._Watcher.visit, threading.active_count()
+
+    def interrupt_once(watcher, counts):
+        if next(visits) == 5:
+            os.kill(os.getpid(), signal.SIGINT)
+        return visit(watcher, counts)
+
+    monkeypatch.setattr(progress._Watcher, "visit", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        verb(X, y, Cs=[1.0], solver=jl.solvers.gradient_descent(1e-12), max_iter=4_000_000)
+    assert next(visits) < 20_000
+    assert not any(one.name.startswith("ThreadPool") for one in threading.enumerate()[threads:])

@@ -25,6 +25,7 @@ def coefficients(
 
     `intercept=True` adds the intercept or the thresholds. With softmax, each class but the first has a colour.
     An interval with no end, or beyond the range of floats, runs to the edge and ends in an arrow.
+    One that is NaN says so.
     """
     if not isinstance(table, Inference | OddsRatios):
         raise TypeError(f"table must be a result of jl.infer or its odds_ratios(), but it is {type(table).__name__}.")
@@ -49,6 +50,10 @@ def coefficients(
         estimate, lower, upper = np.clip(of_class, *edges).T
         axes.hlines(y, lower, upper, color=colour, linewidth=1.8)
         handles += axes.plot(estimate, y, "o", color=colour, ms=5)
+        for row in np.flatnonzero(np.isnan(lower)):  # A bare dot would look like a very exact estimate.
+            axes.annotate(
+                "no interval", (estimate[row], y[row]), (6, 0), textcoords="offset points", va="center", color=colour
+            )
         for end, edge, arrow in zip((lower, upper), edges, "<>", strict=True):
             if (end == edge).any():
                 axes.plot(end[end == edge], y[end == edge], arrow, color=colour, ms=5, clip_on=False)

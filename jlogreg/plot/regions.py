@@ -89,7 +89,7 @@ def decision_regions(
 def _read_points(fit: Fit, X: Any, y: Any, expected: Encoding | None) -> tuple[np.ndarray, np.ndarray, Encoding | None]:
     """The points, the position of each one's class in `fit.classes`, and the columns of a frame."""
     check_aligned(X=X, y=y)
-    points, encoding = read_features(X, expected)
+    points, encoding = read_features(X, expected, dense=True)
     if encoding is not None and not encoding.numeric:
         raise TypeError("X has a categorical column, but the plane needs two columns of numbers.")
     if points.shape[1] != 2 or not len(points):

@@ -49,6 +49,8 @@ def to_frame(columns: Columns, backend: str = "pandas") -> Any:
     """A frame of "pandas", "polars" or "pyarrow" that shares no memory with the columns."""
     check_choice("backend", backend, ("pandas", "polars", "pyarrow"))
     copies = {name: np.array(column) for name, column in columns.items()}
+    if backend != "pandas":  # Only pandas knows its intervals.
+        copies = {name: column.astype(str) if column.dtype == object else column for name, column in copies.items()}
     return nw.from_dict(copies, backend=backend).to_native()  # type: ignore[arg-type]
 
 

@@ -17,9 +17,7 @@ from jlogreg.solvers.implicit import without_derivative
 from jlogreg.verbs.stretches import solve_stretches
 
 _MOST_ROUNDS = 20
-_NO_DERIVATIVE = (
-    "A grid of Cs has no derivative in the data or the model. Pass the Cs themselves: from jl.grid, called outside grad."
-)
+_NO_DERIVATIVE = "A grid of Cs has no derivative here. Pass the Cs themselves: from jl.grid, called outside grad."
 
 
 @takes_model

@@ -67,12 +67,12 @@ class LeaveOneOut(NamedTuple):
         return LeaveOneOut(problems, units, columns, removed, (after - before).T, own)
 
     def scores(self, coef: Any, intercept: Any, C: np.ndarray) -> np.ndarray:
-        """Each row's scores from the fit without it: `(n,)` or `(n, m)`, and NaN where the step does not exist."""
+        """Each row's scores after no step, one step and two: `(3, n)` or `(3, n, m)`. NaN where there is no step."""
         if len(self.problems) > 1:
             each = zip(self.problems, coef, intercept, strict=True)
-            return np.concatenate([self._scores(problem, (own, level), C) for problem, own, level in each], axis=1)
+            return np.concatenate([self._scores(problem, (own, level), C) for problem, own, level in each], axis=2)
         moved = self._scores(self.problems[0], (coef, intercept), C)
-        return moved if np.ndim(intercept) else moved[:, 0]
+        return moved if np.ndim(intercept) else moved[..., 0]
 
     def _scores(self, problem: Problem, parameters: Parameters, C: np.ndarray) -> np.ndarray:
         count = len(self.removed)
@@ -93,7 +93,8 @@ class LeaveOneOut(NamedTuple):
         step = np.linalg.solve(slack, push[:, :, None])[:, :, 0] if len(z) > 1 else push / slack[:, 0]
         if problem.softmax and abs(slopes.sum(0)).sum() <= 100 * problem.eps * abs(slopes).sum():
             step -= step.mean(1, keepdims=True)  # A shift that the loss cannot see.
-        return np.where(exists[:, None], z.T + step, np.nan)
+        step = np.where(exists[:, None], step, np.nan)
+        return np.stack([z.T, z.T + step, z.T + 2 * step])
 
 
 @jax.jit

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jlogreg.boundary.assemble import read_C, read_method, read_task
+from jlogreg.boundary.assemble import check_solver, is_unpenalised, read_C, read_method, read_task
 from jlogreg.boundary.keywords import check_count, check_flag, read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.stream import Stream, open_stream
@@ -60,9 +60,11 @@ def fit_batches(
             raise TypeError("fit_batches needs an optax optimiser, such as solver=optax.adam(1e-2).")
         if keywords.score_term is not None:
             raise ValueError("score_term sees all the scores at once, so it cannot be split into minibatches.")
-        C, (stream, y, keywords) = read_C("C", C, 0, call.dtype), open_stream(X, y, keywords)
+        C = read_C("C", C, 0, call.dtype)
+        stream, y, keywords = open_stream(X, y, keywords, is_unpenalised(C))
         with lend(stream) as stream.token:
             task = read_task(stream, y, keywords, call)
+            check_solver(rule, task.problem)
             start = _train(task.problem, stream, rule, C, min(size, stream.shape[0]), epochs, rng, keywords.progress)
             finite = all(np.isfinite(np.asarray(part)).all() for part in start)
             method = read_method(

@@ -21,7 +21,7 @@ def objective(X: Any, y: Any, *, C: Any = 1.0, **model: Any) -> Callable[[Any, A
     It is infinite outside any bounds. Without an intercept, it ignores that argument.
 
     >>> cost = objective([[0.0], [1.0]], [0, 1])
-    >>> round(float(cost(np.zeros(1), 0.0)), 4)
+    >>> round(float(cost([0.0], 0.0)), 4)
     1.3863
     """
     keywords = read_keywords(model)

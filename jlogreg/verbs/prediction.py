@@ -15,7 +15,7 @@ from jlogreg.boundary import limits
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
 from jlogreg.boundary.assemble import Schema
 from jlogreg.boundary.features import finite_rows, non_finite_message, refuse_non_finite
-from jlogreg.boundary.frames import Names, check_aligned, is_sparse, read_features
+from jlogreg.boundary.frames import Names, by_class, check_aligned, is_sparse, read_features
 from jlogreg.boundary.precision import Call
 from jlogreg.boundary.rows import read_offset
 from jlogreg.links import Link, log_probabilities
@@ -63,6 +63,7 @@ class Predictor(NamedTuple):
         if self.schema.multiclass != "ordinal":
             scores += xp.asarray(self.intercept, self.call.dtype)[..., None]
         if offset is not None:
+            offset = by_class(offset, self.schema.classes.values)
             per_class = read_offset(offset, rows, math.prod(self.schema.class_axis), None, Rules())
             scores += per_class.reshape(*self.schema.class_axis, rows)
         return scores
@@ -103,7 +104,7 @@ class Predictor(NamedTuple):
 
 def traced_labels(classes: np.ndarray, positions: Any, undefined: Any) -> Any:
     """Where nothing can be raised, an undefined label is NaN or the most extreme integer."""
-    if classes.dtype.kind in "US":
+    if classes.dtype.kind in "USO":
         raise TypeError("predict cannot return text under a transformation: use predict_proba(X).argmax(-1).")
     labels = jnp.asarray(classes)[positions]
     if classes.dtype.kind == "b":
@@ -159,7 +160,7 @@ def _check_finite(X: Any, names: Names | None) -> None:
             refuse_non_finite(X, names)
     elif (bad := ~np.isfinite(X.data)).any():
         entries, first = X.tocoo(), bad.argmax()
-        raise ValueError(non_finite_message(X.data[first], entries.row[first], entries.col[first], bad.sum()))
+        raise ValueError(non_finite_message(X.data[first], entries.row[first], entries.col[first], names, bad.sum()))
 
 
 @np.errstate(all="ignore")

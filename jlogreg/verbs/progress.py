@@ -1,8 +1,7 @@
 """Long work: a progress bar, and a prompt stop on Ctrl-C. Python sees neither while a compiled call runs."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from jlogreg.problem.host import lend
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.driver import Method, Watch
 from jlogreg.solvers.plan import plan
-from jlogreg.verbs.threads import carried
+from jlogreg.verbs.threads import Map, side_by_side
 
 _QUIET_SECONDS = 2.0
 _LONG_WORK = 4e9  # Entries of X read, which is about two seconds' worth.
@@ -41,16 +40,20 @@ def watched(
     """Run one compiled program. If it may take long, it reports each turn of its loop and can be told to stop."""
     if not (call.plain and _may_take_long(problem, method, fits)):
         return program(method)
+    with workers(problem, method, fits, show) as (watching, each):
+        return next(each(program, [watching]))
+
+
+@contextmanager
+def workers(problem: Problem, method: Method, fits: int, show: bool = False) -> Iterator[tuple[Method, Map]]:
+    """`side_by_side` for programs of so many `fits` each, and the method with which long ones stop when it is left."""
+    if not _may_take_long(problem, method, fits):
+        with side_by_side(problem) as each:
+            yield method, each
+        return
     watcher = _Watcher(fits, show)
-    # This thread only waits, so that Ctrl-C reaches it.
-    with lend(watcher) as token, closing(watcher), ThreadPoolExecutor(1) as pool:
-        try:
-            future = pool.submit(carried(program, problem), method._replace(watch=Watch(token, np.int32(0))))
-            while not wait([future], 0.1).done:  # An endless wait is not interrupted on every system.
-                pass
-            return future.result()
-        finally:
-            watcher.stopped = True
+    with lend(watcher) as token, closing(watcher), side_by_side(problem, watcher.stop) as each:
+        yield method._replace(watch=Watch(token, np.int32(0))), each
 
 
 def _may_take_long(problem: Problem, method: Method, fits: int) -> bool:
@@ -69,10 +72,15 @@ class _Watcher:
 
     def visit(self, counts: np.ndarray) -> bool:
         """Given the fits that are done and the steps of those under way, say whether to stop."""
+        if not self.show:
+            return self.stopped
         if self.bar is None:  # Compilation is over.
             self.bar = _bar(self.fits if self.fits > 1 else None, 0, "Fits" if self.fits > 1 else "Steps", self.show)
         self.bar.update(int(counts[0 if self.fits > 1 else 1]) - self.bar.n)
         return self.stopped
+
+    def stop(self) -> None:
+        self.stopped = True
 
     def close(self) -> None:
         if self.bar is not None:

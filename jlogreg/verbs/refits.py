@@ -1,7 +1,9 @@
 """One model fitted again on shares of its rows: the work behind folds and resamples."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,9 +13,10 @@ from jlogreg.boundary.assemble import Task
 from jlogreg.boundary.units import Units
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.driver import Method
-from jlogreg.solvers.status import Status
 from jlogreg.verbs import programs
 from jlogreg.verbs.programs import Estimate
+from jlogreg.verbs.progress import workers
+from jlogreg.verbs.threads import Map
 
 
 class Refits(NamedTuple):
@@ -22,6 +25,7 @@ class Refits(NamedTuple):
     task: Task
     method: Method
     units: Units
+    each: Map  # Runs several side by side.
 
     def path(self, shares: np.ndarray, Cs: np.ndarray) -> Estimate:
         """The path on these shares of the rows. It fails as invalid if they lack a class."""
@@ -33,14 +37,6 @@ class Refits(NamedTuple):
         """A fit for each row of `shares`."""
         return jax.tree.map(np.asarray, _fits(self.task.problem, self.method, C, *self._lanes(shares)))
 
-    def checked(self, found: Estimate, shares: np.ndarray, C: np.ndarray) -> Estimate:
-        """Fail unpenalised fits in which a feature has become constant, since its weight is then arbitrary."""
-        if np.isfinite(C).all():
-            return found
-        lost = np.asarray(_loses_feature(self.task.problem, self._lanes(np.atleast_2d(shares))[0])) & np.isinf(C)
-        status: Any = np.where(lost, Status.INVALID_INPUT, found.status).astype(found.status.dtype)
-        return found._replace(status=status)
-
     def _lanes(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         problem = self.task.problem
         weights = np.zeros((len(shares), len(problem.weights)), problem.dtype)
@@ -49,15 +45,16 @@ class Refits(NamedTuple):
         return weights, ~self.units.lost_classes(shares).any(-1)
 
 
+@contextmanager
+def refitting(task: Task, method: Method, units: Units, fits: int) -> Iterator[Refits]:
+    """For calls of so many `fits` each. Leaving the block, as on Ctrl-C, stops those under way."""
+    with workers(task.problem, method, fits) as (stoppable, each):
+        yield Refits(task._replace(problem=jax.device_put(task.problem)), stoppable, units, each)
+
+
 @jax.jit
 def _fits(problem: Problem, method: Method, C: Array, weights: Array, valid: Array) -> Estimate:
     def lane(weights: Array, valid: Array) -> Estimate:
         return programs.fit(replace(problem, weights=weights, valid=valid), method, C, None)
 
     return jax.vmap(lane)(weights, valid)
-
-
-@jax.jit
-def _loses_feature(problem: Problem, weights: Array) -> Array:
-    spread = problem.design.spread
-    return ((spread(problem.weights) > 0) & (jax.vmap(spread)(weights) == 0)).any(1)

@@ -70,7 +70,7 @@ class Bootstrap:
         lines = [
             f"{self.n_failed:,} of {len(self):,} resamples failed. Summaries leave the failed fits out, and since "
             "those tend to be the extreme ones, intervals may be too narrow.",
-            f"{lacking:,} drew no row of some class, or left a feature constant at C = inf." if lacking else "",
+            f"{lacking:,} drew no row of some class, or left an unpenalised weight undetermined." if lacking else "",
             describe_failures(np.where(status == Status.INVALID_INPUT, Status.CONVERGED, status), self.fits.C),
         ]
         return "\n".join(line for line in lines if line)
@@ -95,8 +95,16 @@ class Bootstrap:
         if isinstance(level, bool) or not isinstance(level, numbers.Real) or not 0 < level < 1:
             raise ValueError(f"level must be a number between 0 and 1, such as 0.95, but it is {level!r}.")
 
+        tail = (1 - level) / 2
+        if self.unit == "clusters":
+            from scipy import special
+
+            # Percentiles are as narrow as if the variance were known, and had been divided by n and not n - 1.
+            dof = self.n_units - 1
+            tail = special.ndtr(special.stdtrit(dof, tail) * (self.n_units / dof) ** 0.5)
+
         def ends(values: np.ndarray, fit: Fit) -> np.ndarray:
-            found = np.moveaxis(np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0), 0, -1)
+            found = np.moveaxis(np.quantile(values, [tail, 1 - tail], axis=0), 0, -1)
             if self._stretch == 1:
                 return found
             centre = self._values(statistic, fit)[..., None]

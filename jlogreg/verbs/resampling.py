@@ -7,21 +7,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from jlogreg.boundary.assemble import read_C, read_task
+from jlogreg.boundary.assemble import is_unpenalised, read_C, read_task
 from jlogreg.boundary.caller import warn
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_count, read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.resamples import read_scheme
 from jlogreg.boundary.units import check_resampling, read_key, read_units
+from jlogreg.solvers.status import Status
 from jlogreg.verbs.grid import grid_of
+from jlogreg.verbs.inference.rank import FreeColumns, free_columns
 from jlogreg.verbs.programs import Estimate
 from jlogreg.verbs.progress import chunks
-from jlogreg.verbs.refits import Refits
+from jlogreg.verbs.refits import Refits, refitting
 from jlogreg.verbs.report import ConvergenceWarning
 from jlogreg.verbs.resampled import Bootstrap
 from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported
-from jlogreg.verbs.threads import side_by_side
 
 _BLOCK = 16  # The lanes that a solver takes together.
 _MOST_LANES = 128
@@ -61,17 +62,17 @@ def bootstrap(
         if along_path and C != 1:
             raise ValueError("C and Cs are both given: pass C for one fit on each resample, or Cs for a path.")
         C, size = read_Cs(Cs, call) if along_path else (C, 1)
-        task = read_task(X, y, keywords, call)
+        task = read_task(X, y, keywords, call, is_unpenalised(C))
         units = read_units(task, len(y), keywords)
         scheme = read_scheme(subsample, clusters, units, random)
         check_result_size(total * size, task, "Use fewer resamples or Cs.")
 
         C = grid_of(task, size, call) if C is None else C
-        method = bound_method(keywords, task, call)
-        task = task._replace(problem=jax.device_put(task.problem))
+        free = free_columns(task, C, bool(keywords.fit_intercept))
         # The data go first among the resamples, which spares compiling a program for them alone.
         shares = itertools.chain([np.ones(len(y))], (scheme.draw() for _ in range(total)))
-        every = _refitted(Refits(task, method, units), shares, total + 1, C, keywords.progress)
+        with refitting(task, bound_method(keywords, task, call), units, size) as refits:
+            every = _refitted(refits, free, shares, total + 1, C, keywords.progress)
         fit, fits = (as_fit(Estimate(*(part[i] for part in every)), C, task, call) for i in (0, slice(1, None)))
         reported(fit, task, call)
     found = Bootstrap(fits, fit, scheme.unit, scheme.size, scheme.subsample, not task.problem.smooth)
@@ -80,13 +81,17 @@ def bootstrap(
     return found
 
 
-def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.ndarray, show: bool) -> Estimate:
+def _refitted(
+    refits: Refits, free: list[FreeColumns], shares: Iterator[np.ndarray], total: int, C: np.ndarray, show: bool
+) -> Estimate:
     def refit(drawn: np.ndarray) -> Estimate:
-        return refits.checked((refits.path if C.ndim else refits.fits)(drawn, C), drawn, C)
+        found = (refits.path if C.ndim else refits.fits)(drawn, C)
+        lost = np.any([columns.lost_in(drawn) for columns in free], axis=0)
+        return found._replace(status=np.where(lost, np.int32(Status.INVALID_INPUT), found.status))
 
     problem = refits.task.problem
     if C.ndim:
-        paths = zip(chunks(total, 1, "Resamples", show), side_by_side(refit, shares, problem), strict=True)
+        paths = zip(chunks(total, 1, "Resamples", show), refits.each(refit, shares), strict=True)
         return jax.tree.map(lambda *parts: np.stack(parts), *(path for _, path in paths))
     # A size that does not depend on the number of resamples lets a trial run compile for the real one.
     per_lane = (problem.design.entries + 32 * len(problem.weights)) * problem.n_scores
@@ -96,5 +101,5 @@ def _refitted(refits: Refits, shares: Iterator[np.ndarray], total: int, C: np.nd
         np.stack(list(itertools.islice(shares, size))).take(np.arange(size), axis=0, mode="clip")
         for _ in range(0, total, size)
     )
-    fits = zip(chunks(total, size, "Resamples", show), side_by_side(refit, blocks, problem), strict=True)
+    fits = zip(chunks(total, size, "Resamples", show), refits.each(refit, blocks), strict=True)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *(fit for _, fit in fits))

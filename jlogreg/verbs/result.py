@@ -150,5 +150,6 @@ def with_unrounded(fit: Fit, parameters: tuple[Any, Any] | None) -> Fit:
     On nearly collinear columns the terms of a score cancel, and so do those of its derivative: rounding them can
     change a hypergradient's sign. They are no leaves, so `replace` and the end of a transformation drop them.
     """
-    object.__setattr__(fit, "_unrounded", parameters)
+    if parameters is not None:
+        object.__setattr__(fit, "_unrounded", parameters)
     return fit

@@ -65,6 +65,16 @@ class Scorer(NamedTuple):
         z, losses = (np.asarray(part)[:, : len(rows)] for part in found)
         return z, losses
 
+    def along(self, path: Any, rows: np.ndarray, weights: np.ndarray, room: int, z: Any) -> np.ndarray:
+        """The metric of a path on some rows. Their scores are written into `z`, if there is one."""
+        values = np.empty(len(path.coef))
+        for block in self.blocks(len(values)):
+            scores, losses = self.scores((path.coef[block], path.intercept[block]), rows, room)
+            values[block] = self.value(scores, losses, rows, weights)
+            if z is not None:
+                z[block[:, None], rows] = scores
+        return values
+
     def value(self, z: np.ndarray, losses: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The metric at each C."""
         if self.metric.function is not None:
@@ -80,8 +90,12 @@ class Scorer(NamedTuple):
             each = jax.vmap(jax.vmap(self.metric.function, (0, 0, None)), (0, None, None))
             return self._called(each, z[:, :, None], self._user_targets(rows)[:, None], np.ones(1), shape=z.shape[:2])
         if self.metric.name == "loss":
-            return np.asarray(_losses_of(self.task.problem, z, rows))
+            return self.losses(z, rows)
         return BY_ROW[self.metric.name](self._reading.log_probabilities(z), self.units.targets[:, rows].T)
+
+    def losses(self, z: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The model's own loss of each row, `(Cs, rows)`."""
+        return np.asarray(_losses_of(self.task.problem, z, rows))
 
     @property
     def _reading(self) -> Reading:

@@ -1,42 +1,30 @@
 """`cross_validate`."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
-import jax
 import numpy as np
 
-from jlogreg.boundary.assemble import read_task
+from jlogreg.boundary.assemble import is_unpenalised, read_task
 from jlogreg.boundary.caller import warn
 from jlogreg.boundary.folds import Fold, read_folds
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_flag, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
-from jlogreg.boundary.precision import call_in
+from jlogreg.boundary.precision import Call, call_in
 from jlogreg.boundary.units import Units, check_resampling, read_key, read_units
-from jlogreg.solvers.status import Status
 from jlogreg.verbs import leave_one_out
 from jlogreg.verbs.grid import grid_of
-from jlogreg.verbs.programs import Estimate
-from jlogreg.verbs.progress import chunks
-from jlogreg.verbs.refits import Refits
-from jlogreg.verbs.report import ConvergenceWarning, describe_failures
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.held_out import each_fold, each_row
+from jlogreg.verbs.refits import Refits, refitting
+from jlogreg.verbs.report import ConvergenceWarning
 from jlogreg.verbs.scoring import Metric, Scorer, read_metric
 from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported
-from jlogreg.verbs.threads import side_by_side
 from jlogreg.verbs.validation import CrossValidation, GridEdgeWarning
 
-
-class _HeldOut(NamedTuple):
-    scores: np.ndarray  # (folds, Cs)
-    converged: np.ndarray
-    weights: np.ndarray  # Of each fold.
-    counts: np.ndarray  # How many independent scores each row of `scores` stands for.
-    ids: np.ndarray
-    z: np.ndarray | None
-    failures: str
+_EXTENSION, _MOST_EXTENSIONS = 1e3, 4
+_FLAT = 1e-3  # The gain in a decade of C, as a share of the largest score, that is not worth a wider grid.
 
 
 @takes_model
@@ -54,8 +42,10 @@ def cross_validate(
 ) -> CrossValidation:
     """Score each C on rows that its fit has not seen, and fit the path on all rows.
 
+    An integer `Cs` asks `grid` for that many, and widens their range while the score still improves at an end.
     `folds` is a count (stratified by class, shuffled by `key`, and keeping each of `groups` together), one fold id
-    per row (-1 is always trained on), or "approx_loo": leave-one-out, approximated from the one path.
+    per row (-1 is always trained on), or "approx_loo": leave-one-out by one Newton step from the path,
+    with refits of the rows for which that is not good enough to choose C.
     `metric` is "loss" (the default: the model's own), "log_loss", "error", "brier", "auc", or a function
     `(z, y, weights) -> scalar`. All but "auc" are minimised. `out_of_fold=True` keeps each row's held-out scores.
 
@@ -70,8 +60,10 @@ def cross_validate(
     approximate = isinstance(folds, str) and folds == "approx_loo"
     with call_in(keywords.dtype) as call:
         check_resampling("cross_validate", keywords, call)
-        (Cs, size), task = read_Cs(Cs, call), read_task(X, y, keywords, call)
-        units = read_units(task, len(y), keywords)
+        Cs, size = read_Cs(Cs, call)
+        task = read_task(X, y, keywords, call, is_unpenalised(Cs))
+        # Copies of a row on both sides of a split would flatter a large C, unless they are known to be independent.
+        units = read_units(task, len(y), keywords, whole_numbers="sampling")
         if approximate:
             leave_one_out.check(task, units, groups, metric)
         parts = [] if approximate else read_folds(folds, groups, units, random)
@@ -81,32 +73,55 @@ def cross_validate(
         if out_of_fold:
             check_size("The out-of-fold scores", (size, len(y), *task.schema.intercept_shape), "Use fewer Cs.")
 
-        Cs = grid_of(task, size, call) if Cs is None else Cs
-        method = bound_method(keywords, task, call)
-        task = task._replace(problem=jax.device_put(task.problem))
-        refits, scorer = Refits(task, method, units), Scorer(task, units, metric)
-        shares = itertools.chain([np.ones(len(y))], (fold.kept(len(y)) for fold in parts))
-        paths = side_by_side(lambda kept: refits.path(kept, Cs), shares, task.problem)
-        path = reported(as_fit(next(paths), Cs, task, call), task, call)
-        rows = np.flatnonzero(units.live)
-        training = _scored(scorer, path, rows, (units.weights * units.factors)[rows], len(rows), None)
-        z = np.full((size, len(y), *path.intercept.shape[1:]), np.nan, call.dtype) if out_of_fold else None
-        if approximate:
-            held = _each_row(scorer, path, z, keywords.progress)
-        else:
-            held = _each_fold(scorer, paths, parts, Cs, z, keywords.progress)
-
-    found = CrossValidation(
-        held.scores, held.converged, held.ids, *_summary(held), training, held.z, path, metric.name, metric.maximised,
-        approximate,
-    )  # fmt: skip
-    if held.failures:
-        warn(held.failures + "\n" + found.passed_over, ConvergenceWarning)
+        own_grid, Cs = Cs is None, grid_of(task, size, call) if Cs is None else Cs
+        with refitting(task, bound_method(keywords, task, call), units, size) as refits:
+            scorer = Scorer(refits.task, units, metric)
+            for _ in range(_MOST_EXTENSIONS + 1):
+                found, failures = _validated(refits, scorer, parts, Cs, out_of_fold, call, keywords.progress)
+                if not own_grid or (Cs := _extended(found, task.problem.penalty.kinks is not None)) is None:
+                    found = replace(found, flat_edge=own_grid)
+                    break
+        reported(found.path, task, call)
+    if failures:
+        warn(failures + "\n" + found.passed_over, ConvergenceWarning)
     if not np.isfinite(found.mean).any():
         raise ValueError(f"The held-out {metric.name} is NaN or infinite at every C, so none can be chosen.")
     if found.edge_note:
         warn(found.edge_note, GridEdgeWarning)
     return found
+
+
+def _validated(
+    refits: Refits, scorer: Scorer, folds: list[Fold], Cs: np.ndarray, out_of_fold: bool, call: Call, show: bool
+) -> tuple[CrossValidation, str]:
+    """The result on one grid, and what failed in it. Without `folds` it is leave-one-out."""
+    units, metric, count = scorer.units, scorer.metric, len(scorer.units.weights)
+    shares = itertools.chain([np.ones(count)], (fold.kept(count) for fold in folds))
+    paths = refits.each(lambda kept: refits.path(kept, Cs), shares)
+    path, rows = as_fit(next(paths), Cs, scorer.task, call), np.flatnonzero(units.live)
+    training = scorer.along(path, rows, (units.weights * units.factors)[rows], len(rows), None)
+    z = np.full((len(Cs), count, *path.intercept.shape[1:]), np.nan, call.dtype) if out_of_fold else None
+    held = each_fold(scorer, paths, folds, Cs, z, show) if folds else each_row(refits, scorer, path, z, show)
+    found = CrossValidation(
+        held.scores, held.converged, held.ids, *held.summary(), training, z, path, metric.name, metric.maximised,
+        not folds, held.refitted, held.trusted,
+    )  # fmt: skip
+    return found, held.failures
+
+
+def _extended(found: CrossValidation, selects: bool) -> np.ndarray | None:
+    """As many Cs over a wider range, if the best is at an end of the grid and the score still improves there.
+
+    Under a penalty that `selects`, the grid starts with every weight at 0, so no smaller C gives another model.
+    """
+    Cs, mean = found.Cs, found.mean
+    if not found.edge_note or not np.isfinite(mean).any() or (selects and found.best_index == 0):
+        return None
+    best, inner, side = (0, 1, -1) if found.best_index == 0 else (-1, -2, 1)
+    per_decade = abs(mean[best] - mean[inner]) / abs(np.log10(Cs[best] / Cs[inner]))
+    if not per_decade > _FLAT * abs(mean[np.isfinite(mean)]).max():
+        return None
+    return np.sort(np.geomspace(Cs[-1 - best], Cs[best] * _EXTENSION**side, len(Cs))).astype(Cs.dtype)
 
 
 def _check_classes_held(folds: list[Fold], units: Units, metric: Metric) -> None:
@@ -117,63 +132,3 @@ def _check_classes_held(folds: list[Fold], units: Units, metric: Metric) -> None
                 f"metric='auc' needs every class in every fold, but fold {fold.id!r} holds out no row of {absent}. "
                 "Use fewer folds or another metric."
             )
-
-
-def _each_fold(
-    scorer: Scorer, paths: Iterator[Estimate], folds: list[Fold], Cs: np.ndarray, z: np.ndarray | None, show: bool
-) -> _HeldOut:
-    units, room = scorer.units, max(len(fold.rows) for fold in folds)
-    scores, status = np.empty((len(folds), len(Cs))), np.empty((len(folds), len(Cs)), int)
-    totals = np.empty(len(folds))
-    for (i,), path in zip(chunks(len(folds), 1, "Folds", show), paths, strict=True):
-        fold, kept = folds[i], folds[i].kept(len(units.weights))
-        weights = (units.weights * units.factors_for(kept))[fold.rows] * fold.shares
-        scores[i], status[i], totals[i] = _scored(scorer, path, fold.rows, weights, room, z), path.status, weights.sum()
-    failures = describe_failures(status, np.broadcast_to(Cs, status.shape))
-    ids, converged = np.array([fold.id for fold in folds]), status == Status.CONVERGED
-    return _HeldOut(scores, converged, totals, np.ones(len(folds)), ids, z, failures and f"In the folds: {failures}")
-
-
-def _scored(scorer: Scorer, path: Any, rows: np.ndarray, weights: np.ndarray, room: int, z: Any) -> np.ndarray:
-    """The metric of a path on some rows. Their scores are written into `z`, if there is one."""
-    values = np.empty(len(path.coef))
-    for block in scorer.blocks(len(values)):
-        scores, losses = scorer.scores((path.coef[block], path.intercept[block]), rows, room)
-        values[block] = scorer.value(scores, losses, rows, weights)
-        if z is not None:
-            z[block[:, None], rows] = scores
-    return values
-
-
-def _each_row(scorer: Scorer, path: Fit, z: np.ndarray | None, show: bool) -> _HeldOut:
-    units, rows = scorer.units, np.flatnonzero(scorer.units.live)
-    scores = np.full((len(units.weights), len(path)), np.nan)
-    left_out = leave_one_out.LeaveOneOut.of(scorer.task, units)
-    for (i,) in chunks(len(path), 1, "Leaving rows out", show):
-        if path.converged[i]:
-            moved = left_out.scores(path.coef[i], path.intercept[i], path.C[i])[None, rows]
-            scores[rows, i] = np.where(
-                np.isnan(moved).reshape(len(rows), -1).any(1), np.nan, scorer.by_row(moved, rows)
-            )
-            if z is not None:
-                z[i, rows] = moved[0]
-    defined = ~np.isnan(scores) | ~units.live[:, None]
-    broken, failures = path.converged & ~defined.all(0), ""
-    if broken.any():
-        failures = (
-            f"Leave-one-out cannot be approximated at {broken.sum()} of {len(path)} Cs, from C = "
-            f"{path.C[broken].min():.3g}: without row {(~defined[:, broken]).any(1).argmax()}, the fit has no nearby "
-            "optimum, as when that row alone decides a weight. Use folds=10, or smaller Cs."
-        )
-    weights = units.weights * left_out.own_factors
-    return _HeldOut(scores, defined, weights, np.maximum(units.counts, 1), np.arange(len(scores)), z, failures)
-
-
-@np.errstate(invalid="ignore", divide="ignore", over="ignore")
-def _summary(held: _HeldOut) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted mean over the folds, and its standard error. One fold has none."""
-    counted = held.weights > 0
-    scores, shares, counts = held.scores[counted], held.weights[counted] / held.weights.sum(), held.counts[counted]
-    mean = (shares[:, None] * scores).sum(0)  # Equal columns must stay equal, which a matrix product does not promise.
-    variance = (shares**2 / counts) @ (scores - mean) ** 2 * counts.sum() / (counts.sum() - 1)
-    return mean, np.sqrt(variance)

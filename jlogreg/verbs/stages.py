@@ -9,7 +9,7 @@ import numpy as np
 
 from jlogreg.boundary import limits
 from jlogreg.boundary.arrays import namespace
-from jlogreg.boundary.assemble import Task, read_C, read_method
+from jlogreg.boundary.assemble import Task, check_solver, read_C, read_method
 from jlogreg.boundary.caller import warn
 from jlogreg.boundary.keywords import Model, check_count
 from jlogreg.boundary.precision import Call, run_in
@@ -35,6 +35,7 @@ def check_result_size(lanes: int, task: Task, cure: str) -> None:
 def bound_method(keywords: Model, task: Task, call: Call) -> Method:
     method = read_method(keywords, call.dtype)
     solver = method.solver
+    check_solver(solver, task.problem)
     return method._replace(solver=solver.bind(lambda: programs.one_lane(task.problem, solver.second_order)))
 
 

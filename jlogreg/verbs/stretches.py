@@ -24,5 +24,6 @@ def solve_stretches(problem: Problem, method: Method, Cs: Any, call: Call) -> Es
         return programs.path(problem, method, Cs, True)
     order = np.argsort(Cs)
     stretches = np.append(Cs[order], np.full(-len(Cs) % count, np.nan, Cs.dtype)).reshape(count, -1)
-    parts = side_by_side(lambda stretch: programs.path(problem, method, stretch, True), stretches, problem)
+    with side_by_side(problem) as each:
+        parts = list(each(lambda stretch: programs.path(problem, method, stretch, True), stretches))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order.argsort()], *parts)

@@ -3,7 +3,8 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -23,7 +24,7 @@ def thread_count(problem: Problem) -> int:
     return max(1, min(os.cpu_count() or 1, _MOST_THREADS, room))
 
 
-def carried(work: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
+def _carried(work: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
     """Let `work` run in another thread as it would in this one. JAX's settings are local to a thread."""
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
@@ -34,20 +35,39 @@ def carried(work: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
     return in_thread
 
 
-def side_by_side(work: Callable[[Any], Any], items: Iterable[Any], problem: Problem) -> Iterator[Any]:
-    """`map(work, items)`, a few at a time."""
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+
+@contextmanager
+def side_by_side(problem: Problem, stop: Callable[[], None] | None = None) -> Iterator[Map]:
+    """A `map` that works on a few items at a time. No work outlasts the block.
+
+    Work that `stop` can cut short always runs in another thread, so that Ctrl-C reaches this one.
+    """
     threads = thread_count(problem)
-    if threads == 1:
-        yield from map(work, items)
+    if threads == 1 and stop is None:
+        yield map
         return
-    pool, in_thread = ThreadPoolExecutor(threads), carried(work, problem)
-    pending: deque[Future[Any]] = deque()
-    try:
+    pool = ThreadPoolExecutor(threads)
+
+    def in_pool(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        in_thread, pending = _carried(work, problem), deque[Future[Any]]()
         for item in items:
             pending.append(pool.submit(in_thread, item))
             if len(pending) > threads:
-                yield pending.popleft().result()
+                yield _result(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield _result(pending.popleft())
+
+    try:
+        yield in_pool
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        if stop is not None:
+            stop()
+        pool.shutdown(cancel_futures=True)
+
+
+def _result(future: Future[Any]) -> Any:
+    while not wait([future], 0.1).done:  # An endless wait is not interrupted on every system.
+        pass
+    return future.result()

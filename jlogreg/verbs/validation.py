@@ -13,6 +13,16 @@ class GridEdgeWarning(UserWarning):
     """The best C is the smallest or the largest that was tried, so a better one may lie beyond."""
 
 
+def choose(costs: np.ndarray, errors: np.ndarray, Cs: np.ndarray) -> tuple[int, int]:
+    """The position of the smallest C of least cost, and of the smallest within one standard error of that."""
+
+    def smallest_C(allowed: np.ndarray) -> int:
+        return int(np.flatnonzero(allowed)[Cs[allowed].argmin()])
+
+    best = smallest_C(costs <= costs.min() + np.nan_to_num(8 * np.spacing(abs(costs.min()))))
+    return best, smallest_C(costs <= costs[best] + np.nan_to_num(errors[best]))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
     """Held-out scores for each C, in the order given, and the path on all rows.
@@ -28,6 +38,9 @@ class CrossValidation:
         path: The fits on all rows.
         metric, maximised: The metric's name, and whether higher is better.
         approximate: Whether this is approximate leave-one-out.
+        refitted, trusted: If so, which of `scores` are exact; and the Cs whose `mean` is estimated to be within 1.5% of
+            the exact one, as those of `best_C` and `best_C_1se` are. Otherwise None.
+        flat_edge: The grid was the library's own, and nothing is to be gained beyond its ends.
     """
 
     scores: np.ndarray
@@ -41,6 +54,9 @@ class CrossValidation:
     metric: str
     maximised: bool
     approximate: bool
+    refitted: np.ndarray | None = None
+    trusted: np.ndarray | None = None
+    flat_edge: bool = False
 
     @property
     def Cs(self) -> np.ndarray:
@@ -54,14 +70,12 @@ class CrossValidation:
     @property
     def best_index(self) -> int:
         """The position of `best_C` in `Cs`."""
-        costs = self._costs()
-        return self._smallest_C(costs <= costs.min() + 8 * np.spacing(abs(costs.min())))
+        return choose(self._costs(), self.standard_error, self.Cs)[0]
 
     @property
     def best_index_1se(self) -> int:
         """The position of `best_C_1se` in `Cs`."""
-        costs, best = self._costs(), self.best_index
-        return self._smallest_C(costs <= costs[best] + np.nan_to_num(self.standard_error[best]))
+        return choose(self._costs(), self.standard_error, self.Cs)[1]
 
     @property
     def best_C(self) -> float:
@@ -94,7 +108,7 @@ class CrossValidation:
     def edge_note(self) -> str:
         """Why the grid may be too short, or nothing."""
         low, high, best = self.Cs.min(), self.Cs.max(), self.Cs[self.best_index]
-        if low == high or low < best < high or np.isinf(best):
+        if self.flat_edge or low == high or low < best < high or np.isinf(best):
             return ""
         cure = "Try larger Cs" if best == high else "Try smaller Cs, unless the features are of no use"
         end = "largest" if best == high else "smallest"
@@ -112,7 +126,8 @@ class CrossValidation:
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """A row for each C."""
-        return display.to_frame(self._columns(slice(None)) | {"verified": self.verified}, backend)
+        marks = {"verified": self.verified} | ({} if self.trusted is None else {"trusted": self.trusted})
+        return display.to_frame(self._columns(slice(None)) | marks, backend)
 
     def __repr__(self) -> str:
         return display.text_table(*self._table())
@@ -124,9 +139,6 @@ class CrossValidation:
         usable = np.isfinite(self.mean)
         usable = usable & self.verified if (usable & self.verified).any() else usable
         return np.where(usable, -self.mean if self.maximised else self.mean, np.inf)
-
-    def _smallest_C(self, allowed: np.ndarray) -> int:
-        return int(np.flatnonzero(allowed)[self.Cs[allowed].argmin()])
 
     def _columns(self, index: Any) -> dict[str, np.ndarray]:
         coef = self.path.coef[index]
@@ -141,4 +153,6 @@ class CrossValidation:
     def _table(self) -> tuple[str, dict[str, Any], list[str]]:
         title = f"{self.title} at {len(self.Cs)} Cs: {self.metric}, {'higher' if self.maximised else 'lower'} is better"
         columns = {"": ["best", "best_1se"], **self._columns([self.best_index, self.best_index_1se])}
-        return title, columns, [note for note in (self.edge_note, self.passed_over) if note]
+        rough = 0 if self.trusted is None else (~self.trusted).sum()
+        doubt = f"The scores of {rough} other Cs are rough: see trusted." if rough else ""
+        return title, columns, [note for note in (self.edge_note, self.passed_over, doubt) if note]

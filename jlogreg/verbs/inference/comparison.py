@@ -12,17 +12,24 @@ from jlogreg.verbs.inference.surface import Surface
 
 @dataclass(frozen=True, eq=False)
 class ChiSquared:
-    """A test's `statistic`, its degrees of freedom `df`, and its `p`."""
+    """A test's `statistic`, its degrees of freedom `df`, and its `p`.
+
+    If the covariance behind it has only `dof` degrees of freedom, `p` comes from Hotelling's T-squared instead.
+    """
 
     name: str
     statistic: float
     df: int
+    dof: float = np.inf
 
     @property
     def p(self) -> float:
         from scipy import special
 
-        return float(special.chdtrc(self.df, self.statistic))
+        if np.isinf(self.dof):
+            return float(special.chdtrc(self.df, self.statistic))
+        left = self.dof - self.df + 1
+        return float(special.fdtrc(self.df, left, self.statistic * left / (self.dof * self.df)))
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """One row."""
@@ -35,7 +42,8 @@ class ChiSquared:
         return display.html_table(self.name, self._columns())
 
     def _columns(self) -> dict[str, Any]:
-        return {"statistic": [self.statistic], "df": [self.df], "p": [self.p]}
+        dof = {} if np.isinf(self.dof) else {"dof": [self.dof]}
+        return {"statistic": [self.statistic], "df": [self.df], **dof, "p": [self.p]}
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,14 +59,15 @@ class Axes(NamedTuple):
         return np.flatnonzero((self.directions[self.sizes <= least] ** 2).sum(0) > max(1e-10, 100 * least**2))
 
 
-def dense_columns(task: Task) -> np.ndarray:
-    """The design's centred and scaled features, `(n, p)`."""
+def dense_columns(task: Task, features: np.ndarray | None = None) -> np.ndarray:
+    """The design's centred and scaled features, or some of them, as `(n, p)`."""
     design = task.problem.design
-    limits.check_size("A dense copy of X", (design.shape[0], design.features), "Use fewer columns.")
-    columns, step = np.empty((design.shape[0], design.features)), min(design.features, _BLOCK) or 1
-    for start in range(0, design.features, step):  # A sparse design needs working memory for each column.
-        start = min(start, design.features - step)
-        columns[:, start : start + step] = _columns(design, np.arange(start, start + step))
+    features = np.arange(design.features) if features is None else features
+    limits.check_size("A dense copy of X", (design.shape[0], len(features)), "Use fewer columns.")
+    columns, step = np.empty((design.shape[0], len(features))), min(len(features), _BLOCK) or 1
+    for start in range(0, len(features), step):  # A sparse design needs working memory for each column.
+        start = min(start, len(features) - step)
+        columns[:, start : start + step] = _columns(design, features[start : start + step])
     return columns
 
 

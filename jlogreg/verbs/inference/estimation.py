@@ -2,24 +2,30 @@
 
 from typing import Any, NamedTuple, NoReturn
 
+import jax
 import numpy as np
 
 from jlogreg.boundary import limits
 from jlogreg.boundary.assemble import Task, read_method
 from jlogreg.boundary.keywords import Model
 from jlogreg.boundary.precision import Call
+from jlogreg.problem.objective import Problem
 from jlogreg.solvers.status import Status
-from jlogreg.verbs import display, programs, stages
+from jlogreg.verbs import programs, stages
 from jlogreg.verbs.inference.coordinates import Axes, Coordinates, dense_columns, principal_axes, sharing_of
 from jlogreg.verbs.inference.descent import inverse_root
 from jlogreg.verbs.inference.firth import Firth
-from jlogreg.verbs.inference.separation import Separation, listed, separation_of
+from jlogreg.verbs.inference.rank import independent_columns, refuse_collinear
+from jlogreg.verbs.inference.separation import Separation, separation_of
 from jlogreg.verbs.inference.surface import Surface, ignores_shift
 from jlogreg.verbs.report import ConvergenceError
 from jlogreg.verbs.result import Fit
 
-# Shares of a column's length. The first is float32's rounding; below the second, a failure is blamed on the columns.
-_COLLINEAR, _NEARLY_COLLINEAR = 1e-7, 1e-5
+_NEARLY_COLLINEAR = 1e-5  # A share of a column's length. Below it, a failure is blamed on the columns.
+_ALL_BUT_SEPARATED = (
+    "The classes overlap, but the only rows that bear on some weights are fitted so well that rounding hides their "
+    "loss, as with a rare level beside a very strong feature. Drop or merge such features, or pass firth=True."
+)
 
 
 class Study(NamedTuple):
@@ -40,15 +46,11 @@ class Study(NamedTuple):
         limits.check_size("The rows' curvatures", (4, rows, classes - 1, classes - 1), "Use fewer rows or classes.")
         if task.absent:
             raise ValueError(f"No row of positive weight has the classes {task.absent}: leave them out of classes=.")
-        columns, live = dense_columns(task), np.asarray(problem.weights) > 0
-        if not penalised and width + intercept > live.sum():
-            raise ValueError(
-                f"X has {width:,} columns but only {live.sum():,} rows of positive weight, so the columns are "
-                "collinear and their weights cannot be told apart. Use fewer columns, or a finite C."
-            )
-        axes = principal_axes(columns, live, intercept)
-        if not penalised:
-            _refuse_collinear(task, axes, _COLLINEAR)
+        if penalised:
+            columns = dense_columns(task)
+            axes = principal_axes(columns, np.asarray(problem.weights) > 0, intercept)
+        else:
+            columns, axes = independent_columns(task, np.arange(width), intercept)
         # A penalty is what holds collinear columns in place, and it is written on the columns as they are.
         basis = np.eye(width) if penalised else axes.whitening(0)
         shift_free = problem.softmax and ignores_shift(problem)
@@ -57,13 +59,15 @@ class Study(NamedTuple):
             task, model, count, axes, Surface(problem, Coordinates.of(task, columns, sharing, axes.mean, basis), C)
         )
 
-    def minimum(self, call: Call) -> tuple[Fit, np.ndarray]:
+    def minimum(self, start: programs.Start, call: Call) -> tuple[Fit, np.ndarray]:
         """The ordinary fit, and its point."""
         task, C = self.task, self.surface.C
-        estimate = programs.fit(task.problem, stages.bound_method(self.model, task, call), C, None)
+        estimate = programs.fit(task.problem, stages.bound_method(self.model, task, call), C, start)
         fit = stages.as_fit(estimate, C, task, call)
         if not fit.converged:
-            self.explain(ConvergenceError(f"There is no estimate to give errors to. {fit.message}"))
+            # `explain` raises this only once it has found that the classes are not separated.
+            cause = _ALL_BUT_SEPARATED if fit.status == Status.DIVERGING and np.isinf(C) else fit.message
+            self.explain(ConvergenceError(f"There is no estimate to give errors to. {cause}"))
         return fit, self.surface.coordinates.from_user(fit.coef, fit.intercept)
 
     def firth(self, unit: float) -> Firth:
@@ -80,15 +84,16 @@ class Study(NamedTuple):
         scores = np.zeros(len(coordinates.sharing.levels))
         if problem.ordinal:
             scores += np.linspace(-1, 1, len(scores))
-        if self.task.link.name == "linear":
-            scores += 0.5
-        if problem.offset is not None:
+        if not (problem.finite_at_zero or problem.ordinal) and (intercept := _cold_intercept(problem)):
+            scores += float(intercept)
+        elif problem.offset is not None:
             scores -= np.average(problem.offset, axis=1, weights=self.surface.weights)
         levels = np.linalg.pinv(coordinates.sharing.levels) @ scores
         return np.r_[levels, np.zeros(coordinates.size - len(levels))]
 
-    def firth_solution(self, firth: Firth, call: Call) -> tuple[Fit, np.ndarray]:
-        stop = firth.solve(self.start(), int(read_method(self.model, call.dtype).max_iter))
+    def firth_solution(self, firth: Firth, start: programs.Start, call: Call) -> tuple[Fit, np.ndarray]:
+        first = self.start() if start is None else self.surface.coordinates.from_user(*map(np.asarray, start))
+        stop = firth.solve(first, int(read_method(self.model, call.dtype).max_iter))
         if not stop.decrement <= 1e-12:
             raise ConvergenceError(
                 f"Firth's equations were not solved in {stop.steps} steps. Raise max_iter, or use the logit link, "
@@ -120,22 +125,10 @@ class Study(NamedTuple):
                 f"{found.message} So no finite estimate or standard error exists. "
                 "Pass firth=True, best with intervals='profile'; jl.separation gives the details."
             )
-        _refuse_collinear(self.task, self.axes, _NEARLY_COLLINEAR)
+        refuse_collinear(self.task, self.axes, _NEARLY_COLLINEAR)
         raise otherwise
 
 
-def _refuse_collinear(task: Task, axes: Axes, least: float) -> None:
-    labels = display.feature_labels(task.schema, len(axes.lengths))
-    constant = [labels[j] for j in np.flatnonzero(axes.lengths <= 1e-14 * abs(axes.mean))]
-    if constant:
-        raise ValueError(
-            f"X has constant columns, which are collinear with the intercept or are all 0: {listed(constant)}. "
-            "Drop them; to keep a column of ones of your own, pass fit_intercept=False."
-        )
-    dependent = [labels[j] for j in axes.dependent(least)]
-    if dependent:
-        raise ValueError(
-            f"X has collinear columns: {listed(dependent)}. To within {least:g} of its spread, one is a linear "
-            "function of the others, so their weights cannot be told apart and have no standard errors. "
-            "Drop one (of dummy columns, the reference level's), or replace it by its difference from the others."
-        )
+@jax.jit
+def _cold_intercept(problem: Problem) -> jax.Array:
+    return problem.prepared().cold_intercept

@@ -21,6 +21,10 @@ class Firth:
     unit: float  # The weight of one observation.
     convex: ClassVar[bool] = False
 
+    @property
+    def shares(self) -> np.ndarray:
+        return self.surface.shares
+
     def value_and_gradient(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
         surface, coordinates = self.surface, self.surface.coordinates
         outcomes, shares = surface.outcomes(beta, curved=not self.canonical), surface.shares

@@ -1,7 +1,8 @@
 """Intervals for predicted probabilities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from jlogreg.verbs.prediction import Predictor
 from jlogreg.verbs.result import Fit
 
 _CHUNK_ENTRIES = 2**22
+UNMEASURED_SHARE = 1e-8  # Of a variance. Less than this is rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,45 +77,72 @@ class ProbabilityIntervals:
         return {"row": np.arange(rows).repeat(count), "class": np.tile(self.classes, rows), **values}
 
 
-def probability_intervals(fit: Fit, errors: ScoreErrors, X: Any, offset: Any, level: float) -> ProbabilityIntervals:
+class Spread(NamedTuple):
+    """What the intervals of predictions rest on.
+
+    Attributes:
+        unmeasured: The errors that the sandwich cannot see. A prediction that has a share of them gets NaN.
+        leverage: Under CR2, the model's own errors, plain and weighted by each cluster's leverage. The ratio of the two
+            variances is at most the number of clusters that a prediction effectively rests on.
+    """
+
+    errors: ScoreErrors
+    unmeasured: ScoreErrors | None
+    leverage: tuple[ScoreErrors, ScoreErrors] | None
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def reach(self, variance_of: Callable[[ScoreErrors], np.ndarray], level: float) -> np.ndarray:
+        """Half the width of each interval."""
+        variance, dof = variance_of(self.errors), None
+        if self.leverage is not None:
+            dof = np.fmax(variance_of(self.leverage[0]) / variance_of(self.leverage[1]) - 1, 1)
+        reach = critical_value(level, dof) * np.sqrt(np.maximum(variance, 0))
+        if self.unmeasured is None:
+            return reach
+        return np.where(variance_of(self.unmeasured) > UNMEASURED_SHARE * variance, np.nan, reach)
+
+
+def probability_intervals(fit: Fit, spread: Spread, X: Any, offset: Any, level: float) -> ProbabilityIntervals:
     with call_in() as call:
         if not call.plain:
             raise TypeError("predict_interval needs known data: call it outside jit, grad and vmap.")
         predictor = Predictor.of(fit, call)
         scores = predictor.scores(X, offset)
-        shape = (scores.shape[-1], len(fit.classes), len(errors.levels))
+        shape = (scores.shape[-1], len(fit.classes), len(spread.errors.levels))
         limits.check_size("The derivatives of the probabilities", shape, "Predict for fewer rows at a time.")
-        cov, quantile = errors.covariance(read_features(X, fit.schema.encoding)[0]), normal_quantile(level)
-        estimate = predictor.probabilities(scores.copy()).T
+        X, estimate = read_features(X, fit.schema.encoding)[0], predictor.probabilities(scores.copy()).T
         if fit.schema.multiclass == "binary":
-            reach = quantile * np.sqrt(cov[:, 0, 0])
+            reach = spread.reach(lambda errors: errors.covariance(X)[:, 0, 0], level)
             ends = [predictor.probabilities(scores + side * reach).T for side in (-1, 1)]
         else:
-            ends = _by_delta_method(estimate, np.asarray(_jacobian(fit, scores)).swapaxes(0, 1), cov, quantile)
+            ends = _by_delta_method(estimate, np.asarray(_jacobian(fit, scores)).swapaxes(0, 1), spread, X, level)
     return ProbabilityIntervals(estimate, np.minimum(*ends), np.maximum(*ends), fit.classes, level)
 
 
-def normal_quantile(level: Any) -> float:
+def critical_value(level: Any, dof: np.ndarray | None = None) -> Any:
+    """The multiple of its error that an interval reaches: of the normal distribution, or Student's."""
     from scipy import special
 
     if isinstance(level, bool) or not isinstance(level, int | float | np.integer | np.floating):
         raise TypeError(f"level must be a number, but it is {level!r}.")
     if not 0 < level < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, as in 0.95, but it is {level}.")
-    return float(-special.ndtri((1 - float(level)) / 2))
+    tail = (1 - float(level)) / 2
+    return float(-special.ndtri(tail)) if dof is None else -special.stdtrit(dof, tail)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _by_delta_method(p: np.ndarray, jacobian: np.ndarray, cov: np.ndarray, quantile: float) -> list[np.ndarray]:
+def _by_delta_method(p: np.ndarray, jacobian: np.ndarray, spread: Spread, X: Any, level: float) -> list[np.ndarray]:
     """On the log-odds of each class against the rest, which keeps the interval within (0, 1)."""
     from scipy import special
 
     others = 1 - np.eye(p.shape[1])  # Summing the others keeps the digits that 1 - p would lose.
     rest = p @ others
     slopes = jacobian / p[..., None] - others @ jacobian / rest[..., None]
-    reach = quantile * np.sqrt(np.maximum(((slopes @ cov) * slopes).sum(-1), 0))
+    reach = spread.reach(lambda errors: ((slopes @ errors.covariance(X)) * slopes).sum(-1), level)
     # Where a probability has underflowed, nothing is known of its interval.
-    return [np.nan_to_num(special.expit(np.log(p) - np.log(rest) + side * reach), nan=side > 0) for side in (-1, 1)]
+    known, log_odds = np.isfinite(slopes).all(-1), np.log(p) - np.log(rest)
+    return [np.where(known, special.expit(log_odds + side * reach), side > 0) for side in (-1, 1)]
 
 
 @jax.jit

@@ -1,5 +1,7 @@
 """Profile-likelihood intervals: the values of one term at which the others can keep the objective near its minimum."""
 
+from typing import Any
+
 import numpy as np
 
 from jlogreg.verbs.inference.descent import Stop, descend, inverse_root
@@ -10,7 +12,9 @@ from jlogreg.verbs.report import ConvergenceError
 
 # In standard errors. A profile that is still too flat here has no end.
 _ENDLESS = 1e6
-_RESTARTS = 8
+_LONG = 1.1  # An end this many times as far out as Wald's shows a profile that is far from a parabola.
+_STARTS, _RESTARTS = 60, 16  # Of the search for other minima, and of that beside each end.
+_SEARCH_WORK = 2e7  # Classes times rows times terms cubed, up to which those searches are made in full.
 
 
 def profile_reach(
@@ -23,10 +27,36 @@ def profile_reach(
     least = descend(objective.value_and_gradient, lambda _: None, beta, root @ root.T, 1e-13, 100).value
     if abs(least) > 1e12:
         raise ValueError("The weights are so large that rounding hides the profile likelihood. Use intervals='wald'.")
-    reach = np.empty((len(terms), 2))
-    for (i,) in chunks(len(terms), 1, "Profiles", show):
-        reach[i] = [side * _Profile(objective, beta, root, side * terms[i], least).end(quantile) for side in (-1, 1)]
-    return reach
+    profiles = [_Profile(objective, beta, root, side * term, least) for term in terms for side in (-1, 1)]
+    ends = [profiles[i].crossing(quantile, 0.0, beta, quantile) for (i,) in chunks(len(profiles), 1, "Profiles", show)]
+    # Jeffreys' penalty is not convex. Near separation, other valleys run beside the estimate's, or lie beyond it.
+    if not objective.convex and any(_LONG * quantile < end < np.inf for end, _ in ends):
+        random = np.random.default_rng(0)
+        effort = float(np.clip(_SEARCH_WORK / (objective.shares.size * len(beta) ** 3), 0, 1))
+        valleys = _other_minima(objective, beta, root, least + quantile**2 / 2, round(effort * _STARTS), random)
+        for (i,) in chunks(len(profiles), 1, "Other valleys", show):
+            if effort == 1 or ends[i][0] > _LONG * quantile:
+                known = [*valleys, *(point for _, point in ends)] if effort == 1 else valleys
+                ends[i] = profiles[i].furthest(quantile, *ends[i], known, random)
+    return np.array([end for end, _ in ends]).reshape(-1, 2) * [-1, 1]
+
+
+def _other_minima(
+    objective: Surface | Firth, centre: np.ndarray, root: np.ndarray, level: float, starts: int, random: Any
+) -> list[np.ndarray]:
+    """Local minima below `level`, from starts up to many times as far out as the estimate."""
+
+    def metric(beta: np.ndarray) -> np.ndarray | None:
+        factor = inverse_root(objective.hessian(beta))
+        return None if factor is None else factor @ factor.T
+
+    found = [centre]
+    for _ in range(starts):
+        start = centre * 12 ** random.uniform() + random.uniform(0.5, 4) * root @ random.normal(size=len(centre))
+        stop = descend(objective.value_and_gradient, metric, start, root @ root.T, 1e-5, 100)
+        if stop.value < level and (np.linalg.norm(np.linalg.solve(root, (stop.beta - found).T), axis=0) > 0.1).all():
+            found.append(stop.beta)
+    return found[1:]
 
 
 class _Profile:
@@ -39,18 +69,24 @@ class _Profile:
         cov = root @ root.T
         self.axis, self.inverse = cov @ term, self._holding_term(cov)
 
-    def end(self, quantile: float) -> float:
-        end, beta = self._crossing(quantile, 0.0, self.centre, quantile)
-        # Jeffreys' penalty is not convex. Where the profile is far from a parabola, a lower valley may run beside it.
-        random, untried = np.random.default_rng(0), 0 if self.objective.convex else _RESTARTS
-        while untried and 1.25 * quantile < end < np.inf:
-            other = self._held(beta + end / 3 * self.root @ random.normal(size=len(beta)), end, 1e-4)
-            untried -= 1
+    def furthest(
+        self, quantile: float, end: float, beta: np.ndarray, known: list[np.ndarray], random: Any
+    ) -> tuple[float, np.ndarray]:
+        """Push an end further out, from `known` points of the confidence set and from random ones around it."""
+        known, untried = list(known), _RESTARTS
+        while (known or untried) and end < np.inf:
+            if known:
+                start = known.pop(0)
+                distance = max(end, self.term @ (start - self.centre))
+            else:
+                noise = random.uniform(0.1, 0.7) * end * self.root @ random.normal(size=len(beta))
+                start, distance, untried = beta * 3 ** random.uniform() + noise, end, untried - 1
+            other = self._held(start, distance, 1e-4)
             if other.decrement <= 1e-4 and other.value < self.least + quantile**2 / 2 - 1e-3:
-                (end, beta), untried = self._crossing(quantile, end, other.beta, end), _RESTARTS
-        return end
+                (end, beta), untried = self.crossing(quantile, distance, other.beta, distance), _RESTARTS
+        return end, beta
 
-    def _crossing(self, quantile: float, here: float, beta: np.ndarray, target: float) -> tuple[float, np.ndarray]:
+    def crossing(self, quantile: float, here: float, beta: np.ndarray, target: float) -> tuple[float, np.ndarray]:
         """Newton's method, within a bracket, on the root of the profile's rise, which is nearly straight."""
         low, high, heading = here, np.inf, (beta - self.centre) / here if here else self.axis
         for _ in range(200):

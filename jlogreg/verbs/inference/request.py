@@ -10,6 +10,8 @@ from jlogreg.boundary.keywords import Model, check_choice, check_flag
 from jlogreg.boundary.units import numbered, read_ids, read_units
 
 _FEW_CLUSTERS = 40
+_SANDWICHES = ("sandwich", "cr2")
+COVARIANCES = ("hessian", "fisher", *_SANDWICHES)
 
 
 class Request(NamedTuple):
@@ -22,6 +24,10 @@ class Request(NamedTuple):
     unit: float  # The weight of a typical observation, which is 1 unless weights have no scale of their own.
     notes: tuple[str, ...]
 
+    @property
+    def robust(self) -> bool:
+        return self.cov in _SANDWICHES
+
 
 def read_request(
     task: Task, model: Model, count: int, C: Any, cov: Any, clusters: Any, intervals: Any, firth: Any, level: float
@@ -32,16 +38,18 @@ def read_request(
     units, penalised = read_units(task, count, model), bool(np.isfinite(C))
     reasons = {
         "clusters": clusters is not None,
-        "sampling weights": model.weights == "sampling",
+        "sampling weights": units.sampling,
         "class weights": model.class_weight is not None,
         "a loss that is not a library likelihood": not task.problem.loss.is_likelihood,
     }
     reason = " and ".join(name for name, holds in reasons.items() if holds)
-    cov = ("sandwich" if reason else "hessian") if cov is None else cov
-    check_choice("cov", cov, ("hessian", "fisher", "sandwich"))
-    if clusters is not None and cov != "sandwich":
+    cov = ("cr2" if clusters is not None else "sandwich" if reason else "hessian") if cov is None else cov
+    check_choice("cov", cov, COVARIANCES)
+    if cov == "cr2" and clusters is None:
+        raise ValueError("cov='cr2' corrects for the leverage of clusters, so it needs clusters=.")
+    if clusters is not None and cov not in _SANDWICHES:
         raise ValueError(f"clusters needs the sandwich, but cov={cov!r} would ignore them. Leave cov out.")
-    if intervals == "profile" and cov == "sandwich":
+    if intervals == "profile" and cov in _SANDWICHES:
         why = f", which is the default with {reason}" if reason else ""
         raise ValueError(
             f"intervals='profile' takes the likelihood at its word, so it cannot go with the sandwich{why}. "
@@ -56,10 +64,13 @@ def read_request(
         size = int(clusters.max()) + 1
         if size < 2:
             raise ValueError("clusters has a single cluster, which says nothing of how clusters vary. It needs many.")
-        notes.append(f"{size:,} clusters." + " With so few, the intervals are too narrow." * (size < _FEW_CLUSTERS))
-    if clusters is None and not units.whole:
-        notes.append("Fractional weights were read as counts of rows. For survey weights, pass weights='sampling'.")
-    if reason and cov != "sandwich":
+        few = cov == "sandwich" and size < _FEW_CLUSTERS
+        notes.append(f"{size:,} clusters." + " With so few, the intervals are too narrow: leave out cov." * few)
+    if model.weights is None and units.sampling:
+        notes.append("Fractional weights were read as sampling weights. If they count rows, pass weights='frequency'.")
+    elif model.weights is None and clusters is None and (units.counts > 1).any():
+        notes.append("Whole-number weights were read as counts of rows. For survey weights, pass weights='sampling'.")
+    if reason and cov not in _SANDWICHES:
         notes.append(f"With {reason}, these errors hold only if the objective is the true negative log-likelihood.")
     if penalised:
         notes.append(_penalty_note(float(C), cov))
@@ -68,7 +79,7 @@ def read_request(
     if firth and intervals == "wald":
         notes.append("Near separation, Wald intervals and p-values are poor: prefer intervals='profile'.")
     weights = np.asarray(task.problem.weights)
-    unit = weights.sum() / units.live.sum() if model.weights == "sampling" else 1.0
+    unit = weights.sum() / units.live.sum() if units.sampling else 1.0
     counts = np.pad(units.counts, (0, len(weights) - count))
     return Request(cov, intervals, bool(firth), level, counts, clusters, unit, tuple(notes))
 
@@ -92,7 +103,7 @@ def _check_model(task: Task) -> None:
 def _penalty_note(C: float, cov: str) -> str:
     meaning = (
         "show how the shrunken estimates vary from sample to sample"
-        if cov == "sandwich"
+        if cov in _SANDWICHES
         else "are approximate Bayesian credible intervals, with the penalty as the prior"
     )
     return (

@@ -9,11 +9,16 @@ import numpy as np
 from jlogreg.verbs import display
 from jlogreg.verbs.inference.comparison import ChiSquared, Span
 from jlogreg.verbs.inference.descent import inverse_root
-from jlogreg.verbs.inference.prediction import ProbabilityIntervals, ScoreErrors, probability_intervals
+from jlogreg.verbs.inference.prediction import ProbabilityIntervals, ScoreErrors, Spread, probability_intervals
 from jlogreg.verbs.result import Fit
 
 _MOST_ROWS = 60
-_ERRORS = {"hessian": "the observed information", "fisher": "the expected information", "sandwich": "the sandwich"}
+_ERRORS = {
+    "hessian": "the observed information",
+    "fisher": "the expected information",
+    "sandwich": "the sandwich",
+    "cr2": "the CR2 sandwich, with Satterthwaite's degrees of freedom",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +85,7 @@ class Inference(_Table):
     Attributes:
         terms: The intercept, or the ordinal thresholds, then the features.
         estimate: One for each term. For softmax it is `(K - 1, terms)`: each later class less the first.
-        se: The standard errors, shaped like `estimate`.
+        se: The standard errors, shaped like `estimate`. NaN, with a note, where a sandwich cannot measure one.
         p: The two-sided p-values of Wald's test that a term is 0.
         ci: The intervals, with a last axis of lower and upper.
         cov: The covariance matrix of `estimate.ravel()`.
@@ -88,7 +93,8 @@ class Inference(_Table):
         deviance: Twice the shortfall of the log-likelihood from that of a perfect fit.
         df: The number of free parameters; under a penalty, their effective number.
         n: The number of observations.
-        cov_type: "hessian", "fisher" or "sandwich".
+        cov_type: "hessian", "fisher", "sandwich" or "cr2".
+        dof: Under "cr2", each term's degrees of freedom: `p` and `ci` then come from Student's t. Otherwise None.
         notes: What the reader of the table should know.
         fit: The `Fit`, which predicts.
     """
@@ -104,6 +110,9 @@ class Inference(_Table):
     firth: bool
     _errors: ScoreErrors
     _span: Span | None
+    dof: np.ndarray | None = None
+    _unmeasured: ScoreErrors | None = None
+    _leverage: tuple[ScoreErrors, ScoreErrors] | None = None
 
     @property
     def z(self) -> np.ndarray:
@@ -126,7 +135,8 @@ class Inference(_Table):
 
     def predict_interval(self, X: Any, offset: Any = None, *, level: float | None = None) -> ProbabilityIntervals:
         """Each class's probability with a Wald interval: on the score for two classes, else on the class's log-odds."""
-        return probability_intervals(self.fit, self._errors, X, offset, self.level if level is None else level)
+        spread = Spread(self._errors, self._unmeasured, self._leverage)
+        return probability_intervals(self.fit, spread, X, offset, self.level if level is None else level)
 
     def likelihood_ratio_test(self, other: "Inference") -> ChiSquared:
         """Test the smaller of two nested models against the larger. Either may be `other`."""
@@ -157,9 +167,12 @@ class Inference(_Table):
             raise ValueError("terms is empty, so there is nothing to test.")
         chosen = np.broadcast_to(np.any([self._matching(name) for name in names], axis=0), self.estimate.shape).ravel()
         root = inverse_root(self.cov[np.ix_(chosen, chosen)])
-        if root is None:
-            raise ValueError("The covariance of these terms is singular, as with too few clusters. Test fewer terms.")
-        return ChiSquared("Wald test", float(((self.estimate.ravel()[chosen] @ root) ** 2).sum()), len(root))
+        dof = np.inf if self.dof is None else float(self.dof.ravel()[chosen].min())
+        if root is None or dof <= len(root) - 1:
+            raise ValueError(
+                "The covariance of these terms is singular or unknown, as with too few clusters. Test fewer terms."
+            )
+        return ChiSquared("Wald test", float(((self.estimate.ravel()[chosen] @ root) ** 2).sum()), len(root), dof)
 
     def _matching(self, name: Any) -> np.ndarray:
         encoding = self.fit.schema.encoding
@@ -173,7 +186,8 @@ class Inference(_Table):
         return f"{'Firth estimates' if self.firth else 'Estimates'}: {super()._title()}, n = {self.n:,.10g}"
 
     def _values(self) -> dict[str, np.ndarray]:
-        return {"estimate": self.estimate, "se": self.se, "z": self.z}
+        statistic = {"z": self.z} if self.dof is None else {"t": self.z, "dof": self.dof}
+        return {"estimate": self.estimate, "se": self.se, **statistic}
 
     def _footer(self) -> list[str]:
         kind = "Wald" if self.intervals == "wald" else "profile-likelihood"

@@ -109,8 +109,12 @@ class Surface:
 
     def expected(self, outcomes: Outcomes) -> np.ndarray:
         """Fisher's information."""
+        return self.coordinates.gram(self.expected_curvatures(outcomes))
+
+    def expected_curvatures(self, outcomes: Outcomes) -> np.ndarray:
+        """Each row's weighted share of it in its scores, `(m, m, n)`."""
         weighted = (self.weights * outcomes.probabilities)[:, None] * outcomes.slopes
-        return self.coordinates.gram(np.einsum("cjn,ckn->jkn", weighted, outcomes.slopes))
+        return np.einsum("cjn,ckn->jkn", weighted, outcomes.slopes)
 
     @np.errstate(over="ignore", invalid="ignore")
     def is_likelihood(self, beta: np.ndarray) -> bool:

@@ -1,25 +1,26 @@
 """`infer`: estimates with their standard errors, intervals and tests."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jlogreg.boundary import frames
-from jlogreg.boundary.assemble import Task, read_C, read_task
+from jlogreg.boundary.assemble import Task, read_C, read_start, read_task
 from jlogreg.boundary.keywords import read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
 from jlogreg.verbs import display, summary
 from jlogreg.verbs.inference.comparison import Span
+from jlogreg.verbs.inference.covariance import covariance
 from jlogreg.verbs.inference.estimation import Study
 from jlogreg.verbs.inference.firth import Firth
-from jlogreg.verbs.inference.prediction import ScoreErrors, normal_quantile
+from jlogreg.verbs.inference.prediction import ScoreErrors, critical_value
 from jlogreg.verbs.inference.profile import profile_reach
 from jlogreg.verbs.inference.request import Request, read_request
 from jlogreg.verbs.inference.result import Inference
-from jlogreg.verbs.inference.sandwich import rounding_variance, sandwich_root
 from jlogreg.verbs.inference.separation import listed
-from jlogreg.verbs.inference.surface import Rows, Surface
+from jlogreg.verbs.inference.surface import Surface
 from jlogreg.verbs.result import Fit
 
 
@@ -34,12 +35,14 @@ def infer(
     intervals: str = "wald",
     firth: bool = False,
     level: float = 0.95,
+    init: Any = None,
     **model: Any,
 ) -> Inference:
     """Fit, by default with no penalty, and give each term a standard error, a p-value and an interval.
 
-    `cov` is "hessian" (observed information), "fisher" (expected) or "sandwich". By default it is the sandwich with
-    `clusters` (a label per row), `weights="sampling"`, class weights, or a loss that is not a library likelihood.
+    `cov` is "hessian" (observed information), "fisher" (expected), "sandwich", or "cr2": the sandwich with a
+    small-sample correction, which is the default with `clusters` (a label per row). The plain sandwich is the default
+    with sampling weights, class weights, or a loss that is not a library likelihood. `init` is as in `fit`.
     `intervals` is "wald" or "profile". `firth=True` reduces bias, and gives finite estimates on separated data.
     A categorical column loses its first level. `tol` defaults to 1e-13, and the work is in float64 whatever `dtype`.
 
@@ -49,7 +52,7 @@ def infer(
     """
     keywords = read_keywords(model)
     keywords = replace(keywords, tol=1e-13 if keywords.tol is None else keywords.tol)
-    normal_quantile(level)
+    critical_value(level)
     with call_in(keywords.dtype), call_in() as call:
         if not call.plain:
             raise TypeError("infer needs known data: call it outside jit, grad and vmap.")
@@ -60,7 +63,9 @@ def infer(
         study = Study.of(task, keywords, count, C)
         objective = study.firth(request.unit) if firth else study.surface
         _check_supported(study, request, objective)
-        fit, beta = study.firth_solution(objective, call) if isinstance(objective, Firth) else study.minimum(call)
+        start = read_start(init, task.schema, task.problem.design.features, call.dtype)
+        solve = partial(study.firth_solution, objective) if isinstance(objective, Firth) else study.minimum
+        fit, beta = solve(start, call)
         _check_inside_bounds(task, fit)
         return _tabulate(study, request, objective, fit, beta)
 
@@ -74,7 +79,7 @@ def _check_supported(study: Study, request: Request, objective: Surface | Firth)
             "intervals='profile' needs a penalised likelihood, and Firth's adjustment is one only for the library's "
             "binary and softmax logit. Use intervals='wald'."
         )
-    if request.firth and request.cov == "sandwich" and (found := study.separation()):
+    if request.firth and request.robust and (found := study.separation()):
         raise ValueError(
             f"{found.message} Those rows have no residuals for the sandwich to measure, so its errors would be far "
             "too small, even with firth=True. Merge or drop those features, or if the rows are independent and "
@@ -103,63 +108,61 @@ def _tabulate(study: Study, request: Request, objective: Surface | Firth, fit: F
     estimate = _terms(fit, np.atleast_2d(fit.coef), np.atleast_1d(fit.intercept), intercept)
     terms = _terms(fit, *coordinates.to_user(np.eye(len(beta))), intercept).reshape(len(beta), -1).T
     rows = surface.rows(beta, curved=True)
-    root, df = _covariance_root(study, request, rows, beta, terms, np.resize(names, len(terms)))
-    errors = terms @ root
+    found = covariance(study, request, rows, beta, terms)
+    notes = request.notes + _unmeasured_note(request, np.resize(names, len(terms)), found.measured)
+    root, errors = found.root, np.where(found.measured[:, None], terms @ found.root, np.nan)
     se = np.hypot.reduce(errors, axis=1, initial=0).reshape(estimate.shape)
-    quantile = normal_quantile(request.level)
-    reach = np.array([-quantile, quantile])
+    dof = None if found.dof is None else np.where(found.measured, found.dof, np.nan).reshape(se.shape)
+    quantile = critical_value(request.level, dof)
+    reach = np.multiply.outer(quantile, [-1, 1])
     if request.intervals == "profile":
         reach = profile_reach(objective, beta, root, terms / se.reshape(-1, 1), quantile, study.model.progress)
         reach = reach.reshape(*se.shape, 2)
 
     log_likelihood = -rows.losses @ surface.weights if surface.is_likelihood(beta) else np.nan
     saturated = special.xlogy(surface.shares, surface.shares).sum(0) @ surface.weights
-    comparable = request.cov != "sandwich" and not (request.firth or surface.penalised or np.isnan(log_likelihood))
+    comparable = not (request.robust or request.firth or surface.penalised or np.isnan(log_likelihood))
     with np.errstate(invalid="ignore", over="ignore"):
-        p, cov = 2 * special.ndtr(-abs(estimate / se)), errors @ errors.T
+        statistic, cov = -abs(estimate / se), errors @ errors.T
+    p = 2 * (special.ndtr(statistic) if dof is None else special.stdtr(dof, statistic))
     return Inference(
         estimate=estimate,
         p=p,
         ci=estimate[..., None] + se[..., None] * reach,
         level=request.level,
         terms=names,
-        notes=request.notes,
+        notes=notes,
         fit=fit,
         se=se,
         cov=cov,
         log_likelihood=float(log_likelihood),
         deviance=float(np.maximum(2 * (saturated - log_likelihood), 0)),
-        df=df,
+        df=found.df,
         n=float(request.counts.sum()),
         cov_type=request.cov,
         intervals=request.intervals,
         firth=request.firth,
         _errors=ScoreErrors.of(coordinates, root),
         _span=Span.of(surface) if comparable else None,
+        dof=dof,
+        _unmeasured=None if found.unmeasured is None else ScoreErrors.of(coordinates, found.unmeasured),
+        _leverage=found.leverage
+        and (ScoreErrors.of(coordinates, found.leverage[0]), ScoreErrors.of(coordinates, found.leverage[1])),
     )
 
 
-def _covariance_root(
-    study: Study, request: Request, rows: Rows, beta: np.ndarray, terms: np.ndarray, names: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """A factor of the covariance of `beta`, and the effective number of parameters."""
-    surface = study.surface
-    information = surface.expected(surface.outcomes(beta)) if request.cov == "fisher" else surface.observed(rows)
-    root = study.root_of_inverse(information + surface.penalty_hessian(beta))
-    bread = root @ root.T
-    df = float((bread * information).sum()) if surface.penalised else len(beta)
-    if request.cov != "sandwich":
-        return root, df
-    root, units = sandwich_root(surface, rows, bread, request), terms / abs(terms).max(1, keepdims=True)
-    blind = ((units @ root) ** 2).sum(1) < rounding_variance(surface, rows, information, bread, request, units)
-    if blind.any():
-        unit = "row" if request.clusters is None else "cluster"
-        raise ValueError(
-            f"The sandwich cannot measure the errors of {listed(list(dict.fromkeys(names[blind].tolist())))}: each "
-            f"{unit} that bears on them is fitted exactly, as when a column marks a single {unit}. "
-            f"It needs more {unit}s, or fewer columns."
-        )
-    return root, df
+def _unmeasured_note(request: Request, names: np.ndarray, measured: np.ndarray) -> tuple[str, ...]:
+    if measured.all():
+        return ()
+    unit = "row" if request.clusters is None else "cluster"
+    note = (
+        f"The sandwich cannot measure the errors of {listed(list(dict.fromkeys(names[~measured].tolist())))}: a {unit} "
+        f"that bears on them is fitted exactly, as when a column marks a single {unit}. "
+        f"It needs more {unit}s, or fewer columns."
+    )
+    if not measured.any():
+        raise ValueError(note)
+    return (note,)
 
 
 def _terms(fit: Fit, coef: np.ndarray, levels: np.ndarray, intercept: bool) -> np.ndarray:
