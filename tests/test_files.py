@@ -8,6 +8,7 @@ import tracemalloc
 import zipfile
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -142,8 +143,8 @@ def test_foreign_and_newer_files_say_so():
     for data in archive.getvalue(), single.getvalue(), b"a,b\n1,2\n", pickle.dumps(fitted()), altered(format="other"):
         with pytest.raises(ValueError, match="not a jlogreg file"):
             loaded(data)
-    with pytest.raises(ValueError, match="version 2, newer"):
-        loaded(altered(version=2))
+    with pytest.raises(ValueError, match="version 3, newer"):
+        loaded(altered(version=3))
 
 
 class Trap:
@@ -186,3 +187,27 @@ def test_a_small_file_cannot_take_much_memory():
             assert tracemalloc.get_traced_memory()[1] < 10**6
         finally:
             tracemalloc.stop()
+
+
+def test_streams_that_cannot_seek():
+    reading, writing = os.pipe()
+    with open(writing, "wb") as stream:
+        jl.save(fitted(), stream)
+    with open(reading, "rb") as stream:
+        np.testing.assert_array_equal(jl.load(stream).predict_proba(X), fitted().predict_proba(X))
+
+
+@pytest.mark.parametrize("kind", ["cross_validation", "bootstrap", "inference", "separation"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_array_of_another_shape_is_found_in_every_kind_of_result(kind, version):
+    original = jl.load(Path(__file__).with_name(f"version_{version}") / f"{kind}.npz")
+    results = [original]
+    if kind == "inference":
+        rows = np.ones((3, original.fit.coef.size))
+        results += [original.odds_ratios(), original.predict_interval(rows)]
+    for result in results:
+        entries = dict(np.load(io.BytesIO(saved(result))))
+        for name in [name for name in entries if name.startswith("array_")]:
+            np.savez(stream := io.BytesIO(), **entries | {name: np.stack([entries[name]] * 7)})
+            with pytest.raises(ValueError, match="damaged"):
+                loaded(stream.getvalue())

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-VERSION = 1
+VERSION = 2
 _MARK = "jlogreg"
 
 
@@ -20,7 +20,8 @@ def write_arrays(arrays: Mapping[str, np.ndarray], file: Any) -> None:
     """A reader sees the old file or the whole new one, whatever happens meanwhile."""
     entries: dict[str, Any] = {"format": np.array(_MARK), "version": np.array(VERSION), **arrays}
     if hasattr(file, "write"):
-        np.savez(file, **entries)
+        np.savez(whole := io.BytesIO(), **entries)  # The stream need not be able to seek.
+        file.write(whole.getbuffer())
         return
     target = _path(file).resolve()
     if target.exists() and not target.is_file():
@@ -44,6 +45,8 @@ def read_arrays(file: Any) -> dict[str, np.ndarray]:
     if not hasattr(file, "read"):
         with open(_path(file), "rb") as stream:
             return read_arrays(stream)
+    if not (hasattr(file, "seekable") and file.seekable()):
+        file = io.BytesIO(file.read())
     start = file.read(2)
     if not b"PK".startswith(start):
         raise ValueError("file is not a jlogreg file: it is no .npz archive. Write one with jl.save.")

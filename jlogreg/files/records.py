@@ -9,11 +9,11 @@ import numpy as np
 from jlogreg import links, losses
 from jlogreg.boundary.assemble import Schema
 from jlogreg.boundary.encoding import Column, Encoding
-from jlogreg.boundary.labels import Classes
+from jlogreg.boundary.labels import Classes, is_interval
 from jlogreg.boundary.link import probe, read_link, same_probes
 from jlogreg.boundary.precision import call_in
+from jlogreg.files.checks import check
 from jlogreg.links import Link
-from jlogreg.solvers.status import Status
 from jlogreg.verbs.inference.comparison import ChiSquared, Span
 from jlogreg.verbs.inference.prediction import ProbabilityIntervals, ScoreErrors
 from jlogreg.verbs.inference.result import Inference, OddsRatios
@@ -22,7 +22,8 @@ from jlogreg.verbs.resampled import Bootstrap
 from jlogreg.verbs.result import Fit
 from jlogreg.verbs.validation import CrossValidation
 
-# These names, and the fields of the types, are the format: changing one needs a new version.
+# These names, and the fields of the types, are the format: changing one needs a new version. A field that
+# version 1 lacks has a default, which says what its files meant.
 RESULTS: dict[str, type] = {
     "Fit": Fit,
     "CrossValidation": CrossValidation,
@@ -49,6 +50,9 @@ def to_json(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """The arrays that it points to are added to `arrays`."""
     if value is None or isinstance(value, str) or type(value) in (bool, int, float):
         return value
+    if isinstance(value, np.ndarray) and value.dtype == object and value.size and all(map(is_interval, value.flat)):
+        ends = np.array([[label.left, label.right] for label in value])
+        return {"intervals": [to_json(ends, arrays), [label.closed for label in value]]}
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         array = np.array(value.tolist()) if value.dtype.kind in "OT" else np.asarray(value)
         if array.dtype.kind not in "biufUS":
@@ -80,6 +84,11 @@ def from_json(node: Any, arrays: dict[str, np.ndarray], link: Any) -> Any:
             return arrays.pop(content)
         case "scalar":
             return arrays.pop(content)[()]
+        case "intervals":
+            from pandas import Interval
+
+            ends, closed = from_json(content, arrays, link)
+            return np.array([Interval(*pair, side) for pair, side in zip(ends.tolist(), closed, strict=True)], object)
         case "classes":
             labels = from_json(content, arrays, link)
             if labels.ndim != 1 or len(labels) < 2:
@@ -92,7 +101,8 @@ def from_json(node: Any, arrays: dict[str, np.ndarray], link: Any) -> Any:
         case "own_link":
             return _recognised(link, from_json(content, arrays, link))
     value = _TYPES[tag](**{name: from_json(item, arrays, link) for name, item in content.items()})
-    return _checked(value) if isinstance(value, Fit) else value
+    check(value)
+    return _with_link_in_each(value) if isinstance(value, Fit) else value
 
 
 def _shared_link(fit: Fit) -> Link:
@@ -117,20 +127,5 @@ def _recognised(given: Any, probes: np.ndarray) -> Link:
     return link
 
 
-def _checked(fit: Fit) -> Fit:
-    """The fit with its link in every lane, if its parts agree."""
-    schema, lanes, count = fit.schema, fit.C.shape, len(fit.schema.classes.values)
-    features = (
-        fit.coef.shape[-1] if schema.encoding is None else sum(column.width for column in schema.encoding.columns)
-    )
-    parts = fit.coef, fit.intercept, fit.objective, fit.status, fit.n_iter
-    if (
-        [part.shape for part in parts]
-        != [(*lanes, *schema.class_axis, features), lanes + schema.intercept_shape, *[lanes] * 3]
-        or "".join(part.dtype.kind for part in (fit.C, *parts)) != "ffffii"
-        or schema.multiclass not in (("binary",) if count == 2 else ("softmax", "ovr", "ordinal"))
-        or not np.isin(fit.status, list(Status)).all()
-        or not isinstance(fit.link, Link)
-    ):
-        raise ValueError("the parts of a fit disagree")
-    return replace(fit, link=jax.tree.map(lambda leaf: np.broadcast_to(leaf, lanes + np.shape(leaf)), fit.link))
+def _with_link_in_each(fit: Fit) -> Fit:
+    return replace(fit, link=jax.tree.map(lambda leaf: np.broadcast_to(leaf, fit.C.shape + np.shape(leaf)), fit.link))

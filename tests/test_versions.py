@@ -1,4 +1,4 @@
-"""Files of version 1 must open for ever, so never write those in version_1/ again.
+"""Saved files must open for ever, so never write those in version_1/ or version_2/ again.
 
 They describe one trial: 10 of 40 got well in the control arm, and 20 of 40 with the drug.
 """
@@ -14,8 +14,8 @@ ARMS = pd.DataFrame({"arm": ["drug", "control"]})
 SHARES = [[0.5, 0.5], [0.75, 0.25]]
 
 
-def sample(name):
-    result = jl.load(Path(__file__).with_name("version_1") / f"{name}.npz")
+def sample(name, version=1):
+    result = jl.load(Path(__file__).with_name(f"version_{version}") / f"{name}.npz")
     assert repr(result) and result._repr_html_() and len(result.to_frame())
     return result
 
@@ -48,3 +48,27 @@ def test_bootstrap():
 def test_separation_without_those_whom_the_drug_cured():
     found = sample("separation")
     assert found.kind == "quasi-complete" and found.features == ("arm[drug]",) and found.rows.sum() == 20
+
+
+def test_version_2_has_intervals_as_labels():
+    fit = sample("fit", 2)
+    assert fit.classes.tolist() == [pd.Interval(-1, 0), pd.Interval(0, 1)]
+    np.testing.assert_allclose(fit.predict_proba(ARMS), SHARES, atol=1e-8)
+    assert len(sample("bootstrap", 2)) == 20 and sample("separation", 2).rows.sum() == 20
+
+
+def test_version_2_with_eight_control_clusters_and_one_for_the_drug():
+    table = sample("inference", 2)
+    np.testing.assert_allclose(table.dof, [7, np.nan])
+    assert np.isnan(table.predict_interval(ARMS).lower[:, 1]).tolist() == [True, False]
+
+
+def test_version_2_marks_leave_one_out():
+    found = sample("cross_validation", 2)
+    assert found.refitted.shape == (80, 10) and found.trusted[found.best_index]
+
+
+def test_version_1_keeps_both_features_of_a_column_of_two_levels():
+    path = sample("cross_validation").path
+    assert path.feature_names == ("arm[control]", "arm[drug]")
+    np.testing.assert_allclose(path.predict_proba(ARMS)[-1], SHARES, atol=1e-3)
