@@ -232,22 +232,22 @@ def test_a_firth_profile_finds_the_lower_of_two_valleys():
 
 
 @slow
-@pytest.mark.parametrize(("seed", "term", "beyond"), [(14, 0, 3.3), (17, 2, 21.0), (33, 2, 15.0)])
-def test_a_firth_profile_reaches_a_valley_that_lies_apart(seed, term, beyond):
+@pytest.mark.parametrize(
+    ("seed", "ends"),
+    [
+        (14, [[-2.45, 2.92], [0.43, 28.45], [0.51, 26.25], [-18.94, 31.75]]),
+        (17, [[-8.66, 0.62], [0.95, 18.06], [0.93, 16.09], [-0.71, 28.55]]),
+        (33, [[-4.14, 2.16], [1.32, 19.0], [1.65, 14.16], [-15.29, 2.77]]),
+    ],
+)
+def test_a_firth_profile_reaches_a_valley_that_lies_apart(seed, ends):
+    """The ends are the furthest points within the cutoff that gradient ascent found from 300 starts for each."""
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(20, 3))
     rows[:, 2] = rng.random(20) < 0.3
-    labels, columns = rows[:, :2].sum(1) * 30 + rng.logistic(size=20) > 0, sm.add_constant(rows)
-    found = jl.infer(rows, labels, firth=True, intervals="profile")
-
-    def cost(b):
-        weights = special.expit(columns @ b) * special.expit(-columns @ b)
-        penalty = np.linalg.slogdet((columns.T * weights) @ columns + 1e-30 * np.eye(4))[1] / 2
-        return logistic_objective(columns, labels, b, 0, np.inf) - penalty
-
-    starts = found.estimate * (rng.uniform(1, 8, (40, 1)) + rng.normal(size=(40, 4)))
-    least = np.nanmin([held_minimum(cost, start, term, found.ci[term, 1]) for start in starts])
-    assert found.ci[term, 1] > beyond and least - cost(found.estimate) == pytest.approx(CUTOFF, rel=1e-3)
+    labels = rows[:, :2].sum(1) * 30 + rng.logistic(size=20) > 0
+    beyond = (jl.infer(rows, labels, firth=True, intervals="profile").ci - ends) * [-1, 1]
+    assert (beyond > -0.01).all() and (beyond < 0.03 * np.diff(ends)).all()
 
 
 def test_firth_adds_a_half_to_each_cell_of_a_saturated_table():
