@@ -6,6 +6,7 @@ import enum
 import inspect
 import itertools
 import re
+import textwrap
 from pathlib import Path
 
 import jlogreg as jl
@@ -25,6 +26,11 @@ def markdown(docstring):
             paragraph = f"```pycon\n{paragraph}\n```"
         elif first in ("Attributes:", "Model keywords:"):
             paragraph = re.sub(r"^([\w, ]+): ", r"- `\1`: ", inspect.cleandoc(f"\n{rest}"), flags=re.MULTILINE)
+        elif first in ("Args:", "Raises:"):
+            items = re.sub(r"^([\w, ]+): ", r"- `\1`: ", inspect.cleandoc(f"\n{rest}"), flags=re.MULTILINE)
+            paragraph = items if first == "Args:" else f"*Raises*\n\n{items}"
+        elif first in ("Returns:", "References:"):
+            paragraph = f"*{first}* {textwrap.dedent(rest)}"
         elif first.startswith("    "):
             paragraph = f"```text\n{paragraph}\n```"
         paragraphs.append(paragraph)

@@ -5,19 +5,19 @@ import importlib
 from jlogreg import datasets, links, losses, metrics, penalties, plot, solvers
 from jlogreg.files import load, save
 from jlogreg.solvers.status import Status
-from jlogreg.verbs.fitting import fit, path, trace
-from jlogreg.verbs.grid import grid
+from jlogreg.verbs.bootstrap.result import Bootstrap
+from jlogreg.verbs.bootstrap.verb import bootstrap
+from jlogreg.verbs.cross_validation.result import CrossValidation, GridEdgeWarning
+from jlogreg.verbs.cross_validation.verb import cross_validate
+from jlogreg.verbs.fitting.grid import grid
+from jlogreg.verbs.fitting.minibatch import fit_batches
+from jlogreg.verbs.fitting.objective import objective
+from jlogreg.verbs.fitting.verbs import fit, path, trace
 from jlogreg.verbs.inference.result import Inference
 from jlogreg.verbs.inference.separation import Separation, separation
 from jlogreg.verbs.inference.verb import infer
-from jlogreg.verbs.minibatch import fit_batches
-from jlogreg.verbs.objective import objective
-from jlogreg.verbs.report import ConvergenceError, ConvergenceWarning
-from jlogreg.verbs.resampled import Bootstrap
-from jlogreg.verbs.resampling import bootstrap
-from jlogreg.verbs.result import Fit
-from jlogreg.verbs.selection import cross_validate
-from jlogreg.verbs.validation import CrossValidation, GridEdgeWarning
+from jlogreg.verbs.results.failures import ConvergenceError, ConvergenceWarning
+from jlogreg.verbs.results.fit import Fit
 
 __all__ = [
     "Bootstrap",

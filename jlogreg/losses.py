@@ -93,6 +93,9 @@ def likelihood(link: AnyLink = links.logit) -> Loss:
 def focal(gamma: ArrayLike = 2.0, link: AnyLink = links.logit) -> Loss:
     """`-sum y (1 - p)^gamma log p`, which discounts the rows that are already fitted well.
 
+    References:
+        Lin et al. (2017), Focal loss for dense object detection, arXiv:1708.02002.
+
     >>> round(float(focal(2.0)(0.0, 1.0)), 4)
     0.1733
     """
@@ -143,6 +146,10 @@ def brier(link: AnyLink = links.logit) -> Loss:
 
 def generalized_cross_entropy(q: ArrayLike = 0.7, link: AnyLink = links.logit) -> Loss:
     """`sum y (1 - p^q) / q` for `q` in (0, 1]: non-convex, and no wrong label costs more than `1 / q`.
+
+    References:
+        Zhang and Sabuncu (2018), Generalized cross entropy loss for training deep neural networks with noisy labels,
+        arXiv:1805.07836.
 
     >>> float(generalized_cross_entropy(0.5)(-1000.0, 1.0))
     2.0

@@ -151,6 +151,9 @@ def mcp(gamma: ArrayLike = 3.0, factors: PerFeature | None = None) -> Penalty | 
 
     `lambda = factors / (C * sum of weights)`, as if it were added to the mean loss. It is not convex.
 
+    References:
+        Zhang (2010), Nearly unbiased variable selection under minimax concave penalty, Annals of Statistics 38.
+
     >>> float(mcp(3.0)(jnp.array([5.0]), level=1.0))
     1.5
     """
@@ -162,6 +165,9 @@ def mcp(gamma: ArrayLike = 3.0, factors: PerFeature | None = None) -> Penalty | 
 
 def scad(gamma: ArrayLike = 3.7, factors: PerFeature | None = None) -> Penalty | NamedPenalty:
     """Smoothly clipped absolute deviation: L1 up to `lambda`, and flat beyond `gamma * lambda`. See `mcp`.
+
+    References:
+        Fan and Li (2001), Variable selection via nonconcave penalized likelihood and its oracle properties, JASA 96.
 
     >>> float(scad(4.0)(jnp.array([5.0]), level=1.0))
     2.5

@@ -17,8 +17,8 @@ from jlogreg.boundary.encoding import Column, Encoding
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_choice, check_flag
 from jlogreg.boundary.penalty import ordered_bounds
-from jlogreg.verbs.fitting import fit
-from jlogreg.verbs.selection import cross_validate
+from jlogreg.verbs.cross_validation.verb import cross_validate
+from jlogreg.verbs.fitting.verbs import fit
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 

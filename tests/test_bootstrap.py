@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import jlogreg as jl
-from jlogreg.verbs import resampling
-from jlogreg.verbs.refits import Refits
+from jlogreg.verbs.bootstrap import verb as resampling
+from jlogreg.verbs.runtime.refits import Refits
 
 X, Y = table()
 CS = np.array([1.0, 0.01, 100.0, 0.1])

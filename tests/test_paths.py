@@ -8,7 +8,7 @@ from reference import assert_optimal, assert_same_model, logistic_optimum, newto
 import jlogreg as jl
 from jlogreg.penalties import l1
 from jlogreg.solvers import roots
-from jlogreg.verbs import stretches
+from jlogreg.verbs.runtime import stretches
 
 slow = pytest.mark.slow
 Cs = np.logspace(-5, 2, 31)

@@ -15,7 +15,7 @@ from reference import assert_optimal, assert_same_model, central_difference, log
 from scipy import sparse
 
 import jlogreg as jl
-from jlogreg.verbs import progress
+from jlogreg.verbs.runtime import progress
 
 slow = pytest.mark.slow
 X, y = table(120, 8)

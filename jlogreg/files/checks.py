@@ -9,14 +9,14 @@ from jlogreg.boundary.encoding import Column, Encoding
 from jlogreg.boundary.labels import Classes
 from jlogreg.links import Link
 from jlogreg.solvers.status import Status
+from jlogreg.verbs.bootstrap.result import Bootstrap
+from jlogreg.verbs.cross_validation.result import CrossValidation
 from jlogreg.verbs.inference.comparison import ChiSquared, Span
 from jlogreg.verbs.inference.prediction import ProbabilityIntervals, ScoreErrors
 from jlogreg.verbs.inference.request import COVARIANCES
 from jlogreg.verbs.inference.result import Inference, OddsRatios
 from jlogreg.verbs.inference.separation import Separation
-from jlogreg.verbs.resampled import Bootstrap
-from jlogreg.verbs.result import Fit
-from jlogreg.verbs.validation import CrossValidation
+from jlogreg.verbs.results.fit import Fit
 
 
 def check(value: Any) -> None:

@@ -14,13 +14,13 @@ from jlogreg.boundary.link import probe, read_link, same_probes
 from jlogreg.boundary.precision import call_in
 from jlogreg.files.checks import check
 from jlogreg.links import Link
+from jlogreg.verbs.bootstrap.result import Bootstrap
+from jlogreg.verbs.cross_validation.result import CrossValidation
 from jlogreg.verbs.inference.comparison import ChiSquared, Span
 from jlogreg.verbs.inference.prediction import ProbabilityIntervals, ScoreErrors
 from jlogreg.verbs.inference.result import Inference, OddsRatios
 from jlogreg.verbs.inference.separation import Separation
-from jlogreg.verbs.resampled import Bootstrap
-from jlogreg.verbs.result import Fit
-from jlogreg.verbs.validation import CrossValidation
+from jlogreg.verbs.results.fit import Fit
 
 # These names, and the fields of the types, are the format: changing one needs a new version. A field that
 # version 1 lacks has a default, which says what its files meant.

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jlogreg.boundary.arrays import traced
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.results.fit import Fit
 
 
 def read_result(name: str, result: Any, leading: int, wanted: str) -> Fit:

@@ -13,7 +13,7 @@ from jlogreg.metrics.formulas import area
 from jlogreg.metrics.inputs import read_predictions, scores_of
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.plot._inputs import read_named, read_result
-from jlogreg.verbs.validation import CrossValidation
+from jlogreg.verbs.cross_validation.result import CrossValidation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

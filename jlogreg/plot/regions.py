@@ -14,7 +14,7 @@ from jlogreg.boundary.frames import Encoding, check_aligned, read_features
 from jlogreg.boundary.labels import read_labels
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.plot._inputs import read_names, read_result
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

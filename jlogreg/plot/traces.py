@@ -13,7 +13,7 @@ from jlogreg.boundary.keywords import check_flag
 from jlogreg.boundary.precision import call_in
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.plot._inputs import read_named, read_names, read_result
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ import numpy as np
 
 from jlogreg.plot import _strengths
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
-from jlogreg.verbs.validation import CrossValidation
+from jlogreg.verbs.cross_validation.result import CrossValidation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

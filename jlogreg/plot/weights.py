@@ -10,8 +10,8 @@ from jlogreg.boundary.keywords import check_count
 from jlogreg.plot import _margin, _strengths
 from jlogreg.plot._canvas import GREY, LITERAL, colours, legend, panels
 from jlogreg.plot._inputs import read_names, read_result
-from jlogreg.verbs.resampled import Bootstrap
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.bootstrap.result import Bootstrap
+from jlogreg.verbs.results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class Status(IntEnum):
-    """The values of `Fit.status`. Where several lanes make one fit, the largest is reported."""
+    """The values of `Fit.status`. One-vs-rest reports the largest of its classes'."""
 
     CONVERGED = 0
     OUT_OF_ITERATIONS = 1

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jlogreg.verbs import display
 from jlogreg.verbs.inference.surface import Surface
+from jlogreg.verbs.results import display
 
 
-@dataclass(frozen=True, eq=False)
-class ChiSquared:
+@dataclass(frozen=True, eq=False, repr=False)
+class ChiSquared(display.Printed):
     """A test's `statistic`, its degrees of freedom `df`, and its `p`.
 
     If the covariance behind it has only `dof` degrees of freedom, `p` comes from Hotelling's T-squared instead.
@@ -35,11 +35,8 @@ class ChiSquared:
         """One row."""
         return display.to_frame(self._columns(), backend)
 
-    def __repr__(self) -> str:
-        return display.text_table(self.name, self._columns())
-
-    def _repr_html_(self) -> str:
-        return display.html_table(self.name, self._columns())
+    def _table(self) -> tuple[str, display.Columns, list[str]]:
+        return self.name, self._columns(), []
 
     def _columns(self) -> dict[str, Any]:
         dof = {} if np.isinf(self.dof) else {"dof": [self.dof]}

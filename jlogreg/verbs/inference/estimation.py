@@ -11,15 +11,15 @@ from jlogreg.boundary.keywords import Model
 from jlogreg.boundary.precision import Call
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.status import Status
-from jlogreg.verbs import programs, stages
 from jlogreg.verbs.inference.coordinates import Axes, Coordinates, dense_columns, principal_axes, sharing_of
 from jlogreg.verbs.inference.descent import inverse_root
 from jlogreg.verbs.inference.firth import Firth
 from jlogreg.verbs.inference.rank import independent_columns, refuse_collinear
 from jlogreg.verbs.inference.separation import Separation, separation_of
 from jlogreg.verbs.inference.surface import Surface, ignores_shift
-from jlogreg.verbs.report import ConvergenceError
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.results.failures import ConvergenceError
+from jlogreg.verbs.results.fit import Fit
+from jlogreg.verbs.runtime import programs, stages
 
 _NEARLY_COLLINEAR = 1e-5  # A share of a column's length. Below it, a failure is blamed on the columns.
 _ALL_BUT_SEPARATED = (

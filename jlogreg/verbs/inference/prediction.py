@@ -11,10 +11,10 @@ import numpy as np
 from jlogreg.boundary import limits
 from jlogreg.boundary.frames import is_sparse, read_features
 from jlogreg.boundary.precision import Call, call_in
-from jlogreg.verbs import display
 from jlogreg.verbs.inference.coordinates import Coordinates
-from jlogreg.verbs.prediction import Predictor
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.results import display
+from jlogreg.verbs.results.fit import Fit
+from jlogreg.verbs.results.prediction import Predictor
 
 _CHUNK_ENTRIES = 2**22
 UNMEASURED_SHARE = 1e-8  # Of a variance. Less than this is rounding.
@@ -48,8 +48,8 @@ class ScoreErrors:
         return cov
 
 
-@dataclass(frozen=True, eq=False)
-class ProbabilityIntervals:
+@dataclass(frozen=True, eq=False, repr=False)
+class ProbabilityIntervals(display.Printed):
     """`estimate`, `lower` and `upper`, each `(n, K)` like `predict_proba`, with the `classes` and the `level`."""
 
     estimate: np.ndarray
@@ -62,14 +62,8 @@ class ProbabilityIntervals:
         """A row for each row of X and class."""
         return display.to_frame(self._columns(), backend)
 
-    def __repr__(self) -> str:
-        return display.text_table(self._title(), self._columns())
-
-    def _repr_html_(self) -> str:
-        return display.html_table(self._title(), self._columns())
-
-    def _title(self) -> str:
-        return f"Probabilities with {100 * self.level:g}% intervals"
+    def _table(self) -> tuple[str, display.Columns, list[str]]:
+        return f"Probabilities with {100 * self.level:g}% intervals", self._columns(), []
 
     def _columns(self) -> dict[str, Any]:
         rows, count = self.estimate.shape

@@ -7,8 +7,8 @@ import numpy as np
 from jlogreg.verbs.inference.descent import Stop, descend, inverse_root
 from jlogreg.verbs.inference.firth import Firth
 from jlogreg.verbs.inference.surface import Surface
-from jlogreg.verbs.progress import chunks
-from jlogreg.verbs.report import ConvergenceError
+from jlogreg.verbs.results.failures import ConvergenceError
+from jlogreg.verbs.runtime.progress import chunks
 
 # In standard errors. A profile that is still too flat here has no end.
 _ENDLESS = 1e6

@@ -10,9 +10,9 @@ from jax import Array
 
 from jlogreg.boundary.assemble import Task
 from jlogreg.problem.objective import Problem
-from jlogreg.verbs import display
 from jlogreg.verbs.inference.coordinates import Axes, dense_columns, principal_axes, row_lengths
 from jlogreg.verbs.inference.separation import listed
+from jlogreg.verbs.results import display
 
 COLLINEAR = 1e-7  # A share of a column's length: float32's rounding.
 _NOTHING_LEFT = 1e-10  # A share of a direction's sum of squares.

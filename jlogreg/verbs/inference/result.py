@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jlogreg.verbs import display
 from jlogreg.verbs.inference.comparison import ChiSquared, Span
 from jlogreg.verbs.inference.descent import inverse_root
 from jlogreg.verbs.inference.prediction import ProbabilityIntervals, ScoreErrors, Spread, probability_intervals
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.results import display
+from jlogreg.verbs.results.fit import Fit
 
-_MOST_ROWS = 60
 _ERRORS = {
     "hessian": "the observed information",
     "fisher": "the expected information",
@@ -21,8 +20,8 @@ _ERRORS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class _Table:
+@dataclass(frozen=True, eq=False, repr=False)
+class _Table(display.Printed):
     estimate: np.ndarray
     p: np.ndarray
     ci: np.ndarray
@@ -30,16 +29,14 @@ class _Table:
     terms: tuple[str, ...]
     notes: tuple[str, ...]
     fit: Fit
+    _most_rows = 60, 60
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """A row for each term, and for softmax for each class but the first."""
         return display.to_frame(self._columns(), backend)
 
-    def __repr__(self) -> str:
-        return display.text_table(self._title(), self._columns(), self._footer(), _MOST_ROWS)
-
-    def _repr_html_(self) -> str:
-        return display.html_table(self._title(), self._columns(), self._footer(), _MOST_ROWS)
+    def _table(self) -> tuple[str, display.Columns, list[str]]:
+        return self._title(), self._columns(), self._footer()
 
     def _title(self) -> str:
         classes, multiclass = self.fit.classes.tolist(), self.fit.schema.multiclass

@@ -1,5 +1,7 @@
 """`separation`: whether maximum likelihood has no finite answer, and why."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +11,16 @@ from jlogreg.boundary import frames, limits
 from jlogreg.boundary.assemble import Schema, Task, read_data
 from jlogreg.boundary.keywords import read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
-from jlogreg.verbs import display
+from jlogreg.boundary.types import PerRow, Table
 from jlogreg.verbs.inference.cone import Cone, Margins
 from jlogreg.verbs.inference.coordinates import Coordinates, dense_columns, principal_axes, sharing_of
+from jlogreg.verbs.results import display
 
 _ROUNDING = 1e-11
 
 
-@dataclass(frozen=True, eq=False)
-class Separation:
+@dataclass(frozen=True, eq=False, repr=False)
+class Separation(display.Printed):
     """The result of `jl.separation`. It is true if the classes are separated.
 
     Attributes:
@@ -64,11 +67,8 @@ class Separation:
     def __bool__(self) -> bool:
         return self.separated
 
-    def __repr__(self) -> str:
-        return display.text_table(self.message, self._columns() if self.features else {})
-
-    def _repr_html_(self) -> str:
-        return display.html_table(self.message, self._columns() if self.features else {})
+    def _table(self) -> tuple[str, display.Columns, list[str]]:
+        return self.message, self._columns() if self.features else {}, []
 
     @property
     def _used(self) -> np.ndarray:
@@ -84,11 +84,20 @@ class Separation:
 
 
 @takes_model
-def separation(X: Any, y: Any, **model: Any) -> Separation:
+def separation(X: Table, y: PerRow, **model: Any) -> Separation:
     """Find out, by linear programming, whether the classes are completely or quasi-completely separated.
 
     It is a fact about the data and the unpenalised model. Of the model keywords, only `multiclass`, `classes`,
     `fit_intercept` and weights of 0 bear on it.
+
+    Args:
+        X, y: As in `fit`.
+
+    Returns:
+        A `Separation`, which is true if they are, and names the features.
+
+    Raises:
+        ValueError, TypeError: On bad input, and under a transformation.
 
     >>> found = separation([[0.0, 5.0], [1.0, 2.0], [2.0, 3.0], [3.0, 4.0]], [0, 0, 1, 1])
     >>> found.kind, found.features

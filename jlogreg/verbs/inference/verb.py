@@ -1,16 +1,19 @@
 """`infer`: estimates with their standard errors, intervals and tests."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from jlogreg.boundary import frames
 from jlogreg.boundary.assemble import Task, read_C, read_start, read_task
 from jlogreg.boundary.keywords import read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
-from jlogreg.verbs import display, summary
+from jlogreg.boundary.types import PerRow, Table
 from jlogreg.verbs.inference.comparison import Span
 from jlogreg.verbs.inference.covariance import covariance
 from jlogreg.verbs.inference.estimation import Study
@@ -21,30 +24,48 @@ from jlogreg.verbs.inference.request import Request, read_request
 from jlogreg.verbs.inference.result import Inference
 from jlogreg.verbs.inference.separation import listed
 from jlogreg.verbs.inference.surface import Surface
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.results import display, summary
+from jlogreg.verbs.results.fit import Fit
 
 
 @takes_model
 def infer(
-    X: Any,
-    y: Any,
+    X: Table,
+    y: PerRow,
     *,
-    C: Any = np.inf,
+    C: ArrayLike = np.inf,
     cov: str | None = None,
-    clusters: Any = None,
+    clusters: PerRow | None = None,
     intervals: str = "wald",
     firth: bool = False,
     level: float = 0.95,
-    init: Any = None,
+    init: Fit | tuple[ArrayLike, ArrayLike] | None = None,
     **model: Any,
 ) -> Inference:
     """Fit, by default with no penalty, and give each term a standard error, a p-value and an interval.
 
-    `cov` is "hessian" (observed information), "fisher" (expected), "sandwich", or "cr2": the sandwich with a
-    small-sample correction, which is the default with `clusters` (a label per row). The plain sandwich is the default
-    with sampling weights, class weights, or a loss that is not a library likelihood. `init` is as in `fit`.
-    `intervals` is "wald" or "profile". `firth=True` reduces bias, and gives finite estimates on separated data.
     A categorical column loses its first level. `tol` defaults to 1e-13, and the work is in float64 whatever `dtype`.
+
+    Args:
+        X, y, C, init: As in `fit`.
+        cov: "hessian" (observed information), "fisher" (expected), "sandwich", or "cr2": the sandwich with a
+            small-sample correction. By default it is "cr2" with `clusters`, and "sandwich" with sampling weights, class
+            weights or a loss that is not a library likelihood.
+        clusters: `(n,)` ids of rows that are not independent.
+        intervals: "wald" or "profile".
+        firth: Whether to reduce bias, which also gives finite estimates on separated data.
+        level: Of the intervals.
+
+    Returns:
+        An `Inference`, with an entry for each term: the intercept or thresholds, then the features.
+
+    Raises:
+        ValueError, TypeError: On bad input, collinear columns, separated classes, or a penalty that selects.
+        ConvergenceError: If there is no verified estimate.
+
+    References:
+        Firth (1993), Bias reduction of maximum likelihood estimates, Biometrika 80. Bell and McCaffrey (2002), Bias
+        reduction in standard errors for linear regression with multi-stage samples, Survey Methodology 28.
 
     >>> table = infer([[0], [0], [1], [1]], [0, 1, 0, 1], sample_weight=[30, 10, 20, 20])
     >>> table.odds_ratios().estimate.round(3).tolist(), table.se.round(3).tolist()

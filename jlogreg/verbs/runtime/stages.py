@@ -15,9 +15,9 @@ from jlogreg.boundary.keywords import Model, check_count
 from jlogreg.boundary.precision import Call, run_in
 from jlogreg.solvers.driver import Method
 from jlogreg.solvers.status import Status
-from jlogreg.verbs import programs
-from jlogreg.verbs.report import ConvergenceWarning, locate_non_finite
-from jlogreg.verbs.result import Fit, with_unrounded
+from jlogreg.verbs.results.failures import ConvergenceWarning, locate_non_finite
+from jlogreg.verbs.results.fit import Fit, with_unrounded
+from jlogreg.verbs.runtime import programs
 
 
 def read_Cs(Cs: Any, call: Call) -> tuple[Any, int]:

@@ -12,9 +12,9 @@ from jlogreg.boundary.caller import warn
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import call_in
 from jlogreg.solvers.status import Status
-from jlogreg.verbs import display
-from jlogreg.verbs.report import ConvergenceError, describe_failures
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.results import display
+from jlogreg.verbs.results.failures import ConvergenceError, describe_failures
+from jlogreg.verbs.results.fit import Fit
 
 Statistic = Callable[[Fit], Any]
 
@@ -25,7 +25,7 @@ _NO_COVERAGE = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap:
+class Bootstrap(display.Printed):
     """Fits on resamples. Every summary leaves out the fits that failed, and keeps the axis over `Cs` if there is one.
 
     Attributes:
@@ -142,12 +142,6 @@ class Bootstrap:
 
     def __getitem__(self, index: Any) -> Fit:
         return self.fits[index]
-
-    def __repr__(self) -> str:
-        return display.text_table(*self._table())
-
-    def _repr_html_(self) -> str:
-        return display.html_table(*self._table())
 
     @property
     def _stretch(self) -> float:

@@ -1,24 +1,36 @@
 """The objective as a plain function, for users' own derivatives and loops."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jlogreg.boundary.assemble import is_unpenalised, read_C, read_data, read_parameters, with_functions
 from jlogreg.boundary.keywords import read_keywords, takes_model
 from jlogreg.boundary.precision import Call, call_in, run_in
 from jlogreg.boundary.tracing import in_dtype
+from jlogreg.boundary.types import PerRow, Table
 from jlogreg.problem.objective import Problem
 
 
 @takes_model
-def objective(X: Any, y: Any, *, C: Any = 1.0, **model: Any) -> Callable[[Any, Any], Any]:
+def objective(X: Table, y: PerRow, *, C: ArrayLike = 1.0, **model: Any) -> Callable[[Any, Any], Any]:
     """The function `(coef, intercept) -> scalar` that `fit` minimises.
 
-    It is infinite outside any bounds. Without an intercept, it ignores that argument.
+    Args:
+        X, y, C: As in `fit`.
+
+    Returns:
+        A differentiable function of arguments shaped like those of a `Fit`. It is infinite outside any bounds. Without
+        an intercept, it ignores that argument.
+
+    Raises:
+        ValueError, TypeError: On bad or ambiguous input, naming the argument and the cause.
 
     >>> cost = objective([[0.0], [1.0]], [0, 1])
     >>> round(float(cost([0.0], 0.0)), 4)

@@ -1,36 +1,41 @@
 """`fit_batches`: an optax optimiser on minibatches, judged on all the rows like any other solver."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jlogreg.boundary.assemble import check_solver, is_unpenalised, read_C, read_method, read_task
 from jlogreg.boundary.keywords import check_count, check_flag, read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.stream import Stream, open_stream
+from jlogreg.boundary.types import PerRow, Table
 from jlogreg.problem.dense import Dense
 from jlogreg.problem.host import lend
 from jlogreg.problem.objective import Parameters, Problem
 from jlogreg.problem.ordinal import Thresholds
 from jlogreg.solvers.first_order import UpdateRule
 from jlogreg.solvers.status import Status
-from jlogreg.verbs import programs
-from jlogreg.verbs.progress import chunks
-from jlogreg.verbs.result import Fit
-from jlogreg.verbs.stages import as_fit, reported
+from jlogreg.verbs.results.fit import Fit
+from jlogreg.verbs.runtime import programs
+from jlogreg.verbs.runtime.progress import chunks
+from jlogreg.verbs.runtime.stages import as_fit, reported
 
 _ADVICE = " With minibatches: train for more epochs with a decaying rate, loosen tol, or pass finish=True."
 
 
 @takes_model
 def fit_batches(
-    X: Any,
-    y: Any = None,
+    X: Table | Iterable[Any] | Callable[[], Iterable[Any]],
+    y: PerRow | None = None,
     *,
-    C: Any = 1.0,
+    C: ArrayLike = 1.0,
     batch_size: int = 256,
     epochs: int = 10,
     seed: int = 0,
@@ -39,10 +44,22 @@ def fit_batches(
 ) -> Fit:
     """Fit by minibatches, with an optax optimiser as `solver`, without holding X in memory.
 
-    X is an array or a memory-mapped file, shuffled by `seed` in each epoch. Or, without `y`, it gives batches
-    `(X, y)` or `(X, y, {"sample_weight": ...})` in the same order on each pass, and may be a function that does.
-    The optimiser steps on the objective divided by the total weight, on standardised columns. The result then
-    faces the usual test on all the rows. `finish=True` first takes Newton steps, a few passes each, to pass it.
+    The optimiser steps on the objective divided by the total weight, on standardised columns. The result then faces the
+    usual test on all the rows.
+
+    Args:
+        X: A dense `(n, p)` array or memory-mapped file. Or, without `y`, it gives batches `(X, y)` or
+            `(X, y, {"sample_weight": ...})` in the same order on each pass, and may be a function that does.
+        y, C: As in `fit`.
+        batch_size, epochs: The rows in a step, and the passes over all of them.
+        seed: Shuffles an array in each epoch.
+        finish: Whether to go on with Newton steps, a few passes each, to the verified optimum.
+
+    Returns:
+        A `Fit`.
+
+    Raises:
+        ValueError, TypeError: On bad or ambiguous input, naming the argument and the cause.
 
     >>> import optax
     >>> batches = [([[0.0], [3.0]], [0, 1]), ([[1.0], [2.0]], [0, 1])]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jlogreg.verbs import display
-from jlogreg.verbs.result import Fit
+from jlogreg.verbs.results import display
+from jlogreg.verbs.results.fit import Fit
 
 
 class GridEdgeWarning(UserWarning):
@@ -24,7 +24,7 @@ def choose(costs: np.ndarray, errors: np.ndarray, Cs: np.ndarray) -> tuple[int, 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation:
+class CrossValidation(display.Printed):
     """Held-out scores for each C, in the order given, and the path on all rows.
 
     Attributes:
@@ -128,12 +128,6 @@ class CrossValidation:
         """A row for each C."""
         marks = {"verified": self.verified} | ({} if self.trusted is None else {"trusted": self.trusted})
         return display.to_frame(self._columns(slice(None)) | marks, backend)
-
-    def __repr__(self) -> str:
-        return display.text_table(*self._table())
-
-    def _repr_html_(self) -> str:
-        return display.html_table(*self._table())
 
     def _costs(self) -> np.ndarray:
         usable = np.isfinite(self.mean)

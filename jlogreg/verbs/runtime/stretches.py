@@ -9,9 +9,9 @@ from jlogreg.boundary.precision import Call
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.continuation import is_divisible
 from jlogreg.solvers.driver import Method
-from jlogreg.verbs import programs
-from jlogreg.verbs.programs import Estimate
-from jlogreg.verbs.threads import side_by_side, thread_count
+from jlogreg.verbs.runtime import programs
+from jlogreg.verbs.runtime.programs import Estimate
+from jlogreg.verbs.runtime.threads import side_by_side, thread_count
 
 _SHORTEST = 15  # A stretch's cold start costs about as much as ten warm ones.
 _LEAST_ENTRIES = 2**12

@@ -14,14 +14,14 @@ from jlogreg.boundary.frames import Names
 from jlogreg.boundary.precision import call_in, is_plain, run_in
 from jlogreg.links import Link
 from jlogreg.solvers.status import Status
-from jlogreg.verbs import display, summary
-from jlogreg.verbs.prediction import Predictor, traced_labels
-from jlogreg.verbs.report import ConvergenceError, describe_failures
+from jlogreg.verbs.results import display, summary
+from jlogreg.verbs.results.failures import ConvergenceError, describe_failures
+from jlogreg.verbs.results.prediction import Predictor, traced_labels
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Fit:
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(display.Printed):
     """An immutable pytree. A path, a trace or the result of `vmap` is a `Fit` with leading axes.
 
     Attributes:
@@ -65,7 +65,7 @@ class Fit:
         return describe_failures(np.asarray(self.status), np.asarray(self.C)) or Status.CONVERGED.message
 
     def check(self) -> "Fit":
-        """Raise `ConvergenceError`, naming the cause, unless every lane converged. Returns the fit."""
+        """Raise `ConvergenceError`, naming the cause, unless every fit converged. Returns the fit."""
         if namespace(self.status) is not np:
             raise TypeError("check() needs a finished result: return the fit from jit or vmap, and check it outside.")
         if not np.all(self.converged):
@@ -137,11 +137,8 @@ class Fit:
     def __iter__(self) -> Iterator["Fit"]:
         return (self[i] for i in range(len(self)))
 
-    def __repr__(self) -> str:
-        return display.text_table(*summary.overview(self))
-
-    def _repr_html_(self) -> str:
-        return display.html_table(*summary.overview(self))
+    def _table(self) -> tuple[str, display.Columns, list[str]]:
+        return summary.overview(self)
 
 
 def with_unrounded(fit: Fit, parameters: tuple[Any, Any] | None) -> Fit:

@@ -1,5 +1,7 @@
 """A range of C that suits the data."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
@@ -11,20 +13,31 @@ from jlogreg.boundary.assemble import Task, read_method, read_task
 from jlogreg.boundary.keywords import Model, check_count, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import Call, run_in
+from jlogreg.boundary.types import PerRow, Table
 from jlogreg.problem.objective import Parameters, Problem
 from jlogreg.solvers.curvature import curvature_at
 from jlogreg.solvers.implicit import without_derivative
-from jlogreg.verbs.stretches import solve_stretches
+from jlogreg.verbs.runtime.stretches import solve_stretches
 
 _MOST_ROUNDS = 20
 _NO_DERIVATIVE = "A grid of Cs has no derivative here. Pass the Cs themselves: from jl.grid, called outside grad."
 
 
 @takes_model
-def grid(X: Any, y: Any, size: int = 100, **model: Any) -> Any:
+def grid(X: Table, y: PerRow, size: int = 100, **model: Any) -> np.ndarray | Array:
     """Ascending Cs, evenly spaced in log C, from weights shrunk almost to 0 to weights left almost free.
 
     Under L1 and its relatives, the first C is where the first penalised weight is about to leave 0.
+
+    Args:
+        X, y: As in `fit`.
+        size: How many Cs.
+
+    Returns:
+        An array of shape `(size,)`.
+
+    Raises:
+        ValueError, TypeError: On bad or ambiguous input, naming the argument and the cause.
 
     >>> len(grid([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1], 5))
     5

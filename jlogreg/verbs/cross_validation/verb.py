@@ -1,27 +1,33 @@
 """`cross_validate`."""
 
+from __future__ import annotations
+
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from jlogreg.boundary.assemble import is_unpenalised, read_task
 from jlogreg.boundary.caller import warn
 from jlogreg.boundary.folds import Fold, read_folds
-from jlogreg.boundary.frames import check_aligned
+from jlogreg.boundary.frames import check_aligned, read_table
 from jlogreg.boundary.keywords import check_flag, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import Call, call_in
+from jlogreg.boundary.types import Grid, PerRow, Table
 from jlogreg.boundary.units import Units, check_resampling, read_key, read_units
-from jlogreg.verbs import leave_one_out
-from jlogreg.verbs.grid import grid_of
-from jlogreg.verbs.held_out import each_fold, each_row
-from jlogreg.verbs.refits import Refits, refitting
-from jlogreg.verbs.report import ConvergenceWarning
-from jlogreg.verbs.scoring import Metric, Scorer, read_metric
-from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported
-from jlogreg.verbs.validation import CrossValidation, GridEdgeWarning
+from jlogreg.verbs.cross_validation import leave_one_out
+from jlogreg.verbs.cross_validation.held_out import each_fold, each_row
+from jlogreg.verbs.cross_validation.metric import Metric, Scorer, read_metric
+from jlogreg.verbs.cross_validation.result import CrossValidation, GridEdgeWarning
+from jlogreg.verbs.fitting.grid import grid_of
+from jlogreg.verbs.results.failures import ConvergenceWarning
+from jlogreg.verbs.runtime.refits import Refits, refitting
+from jlogreg.verbs.runtime.stages import as_fit, bound_method, check_result_size, read_Cs, reported
 
 _EXTENSION, _MOST_EXTENSIONS = 1e3, 4
 _FLAT = 1e-3  # The gain in a decade of C, as a share of the largest score, that is not worth a wider grid.
@@ -29,63 +35,78 @@ _FLAT = 1e-3  # The gain in a decade of C, as a share of the largest score, that
 
 @takes_model
 def cross_validate(
-    X: Any,
-    y: Any,
-    Cs: Any = 100,
+    X: Table,
+    y: PerRow,
+    Cs: Grid = 100,
     *,
-    folds: Any = 5,
-    groups: Any = None,
-    metric: Any = None,
-    key: Any = 0,
+    folds: int | str | PerRow = 5,
+    groups: PerRow | None = None,
+    metric: str | Callable[..., ArrayLike] | None = None,
+    key: int | Array = 0,
     out_of_fold: bool = False,
     **model: Any,
 ) -> CrossValidation:
     """Score each C on rows that its fit has not seen, and fit the path on all rows.
 
-    An integer `Cs` asks `grid` for that many, and widens their range while the score still improves at an end.
-    `folds` is a count (stratified by class, shuffled by `key`, and keeping each of `groups` together), one fold id
-    per row (-1 is always trained on), or "approx_loo": leave-one-out by one Newton step from the path,
-    with refits of the rows for which that is not good enough to choose C.
-    `metric` is "loss" (the default: the model's own), "log_loss", "error", "brier", "auc", or a function
-    `(z, y, weights) -> scalar`. All but "auc" are minimised. `out_of_fold=True` keeps each row's held-out scores.
+    Args:
+        X, y: As in `fit`.
+        Cs: The values of C, or how many to ask `grid` for. That range widens while the score still improves at an end.
+        folds: A count, stratified by class; `(n,)` fold ids, of which -1 is always trained on; or "approx_loo", which
+            is leave-one-out by one Newton step, with refits of the rows for which that is too rough to choose C.
+        groups: `(n,)` ids of rows that must stay in one fold.
+        metric: "loss" (the default: the model's own), "log_loss", "error", "brier", "auc", or a function
+            `(z, y, weights) -> scalar`. All but "auc" are minimised.
+        key: A whole number or a JAX key, which shuffles a count of folds.
+        out_of_fold: Whether to keep each row's held-out scores.
+
+    Returns:
+        A `CrossValidation`, whose `scores` are `(folds, Cs)` and whose `best` is the fit at the chosen C.
+
+    Raises:
+        ValueError, TypeError: On bad input, on folds that leave a class out of training, and under a transformation.
+
+    References:
+        Rahnama Rad and Maleki (2020), A scalable estimate of the out-of-sample prediction error via approximate
+        leave-one-out cross-validation, Journal of the Royal Statistical Society B 82.
 
     >>> from jlogreg.datasets import iris
     >>> found = cross_validate(iris().X, iris().y, [0.01, 0.1, 10.0, 1e4, 1e5])
     >>> found.scores.shape, found.best_C
     ((5, 5), 10.0)
     """
-    keywords, metric, random = read_keywords(model), read_metric(metric), read_key(key)
+    keywords, measure, random = read_keywords(model), read_metric(metric), read_key(key)
     check_flag("out_of_fold", out_of_fold)
     check_aligned(X=X, y=y, folds=folds, groups=groups)
     approximate = isinstance(folds, str) and folds == "approx_loo"
     with call_in(keywords.dtype) as call:
         check_resampling("cross_validate", keywords, call)
-        Cs, size = read_Cs(Cs, call)
-        task = read_task(X, y, keywords, call, is_unpenalised(Cs))
+        given, size = read_Cs(Cs, call)
+        task = read_task(X, y, keywords, call, is_unpenalised(given))
+        count = read_table(X, canonical=False).shape[0]
         # Copies of a row on both sides of a split would flatter a large C, unless they are known to be independent.
-        units = read_units(task, len(y), keywords, whole_numbers="sampling")
+        units = read_units(task, count, keywords, whole_numbers="sampling")
         if approximate:
-            leave_one_out.check(task, units, groups, metric)
+            leave_one_out.check(task, units, groups, measure)
         parts = [] if approximate else read_folds(folds, groups, units, random)
-        _check_classes_held(parts, units, metric)
+        _check_classes_held(parts, units, measure)
         check_result_size(size, task, "Use fewer Cs.")
-        check_size("The scores", (len(parts) or len(y), size), "Use fewer Cs or folds.")
+        check_size("The scores", (len(parts) or count, size), "Use fewer Cs or folds.")
         if out_of_fold:
-            check_size("The out-of-fold scores", (size, len(y), *task.schema.intercept_shape), "Use fewer Cs.")
+            check_size("The out-of-fold scores", (size, count, *task.schema.intercept_shape), "Use fewer Cs.")
 
-        own_grid, Cs = Cs is None, grid_of(task, size, call) if Cs is None else Cs
+        own_grid, grid = given is None, grid_of(task, size, call) if given is None else given
         with refitting(task, bound_method(keywords, task, call), units, size) as refits:
-            scorer = Scorer(refits.task, units, metric)
+            scorer = Scorer(refits.task, units, measure)
             for _ in range(_MOST_EXTENSIONS + 1):
-                found, failures = _validated(refits, scorer, parts, Cs, out_of_fold, call, keywords.progress)
-                if not own_grid or (Cs := _extended(found, task.problem.penalty.kinks is not None)) is None:
+                found, failures = _validated(refits, scorer, parts, grid, out_of_fold, call, keywords.progress)
+                if not own_grid or (grid := _extended(found, task.problem.penalty.kinks is not None)) is None:
                     found = replace(found, flat_edge=own_grid)
                     break
         reported(found.path, task, call)
     if failures:
         warn(failures + "\n" + found.passed_over, ConvergenceWarning)
     if not np.isfinite(found.mean).any():
-        raise ValueError(f"The held-out {metric.name} is NaN or infinite at every C, so none can be chosen.")
+        raise ValueError(f"The held-out {measure.name} is NaN or infinite at every C, so none can be chosen.")
     if found.edge_note:
         warn(found.edge_note, GridEdgeWarning)
     return found

@@ -10,7 +10,7 @@ import numpy as np
 from jlogreg.boundary import limits
 from jlogreg.boundary.arrays import traced
 from jlogreg.solvers.status import Status
-from jlogreg.verbs.display import Columns, feature_labels
+from jlogreg.verbs.results.display import Columns, feature_labels
 
 _MOST_CLASSES = 6  # Side by side.
 

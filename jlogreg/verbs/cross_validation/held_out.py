@@ -8,15 +8,15 @@ import numpy as np
 
 from jlogreg.boundary.folds import Fold
 from jlogreg.solvers.status import Status
-from jlogreg.verbs.leave_one_out import LeaveOneOut
-from jlogreg.verbs.programs import Estimate
-from jlogreg.verbs.progress import chunks
-from jlogreg.verbs.refinement import Ledger
-from jlogreg.verbs.refits import Refits
-from jlogreg.verbs.report import describe_failures
-from jlogreg.verbs.result import Fit
-from jlogreg.verbs.scoring import Scorer
-from jlogreg.verbs.validation import choose
+from jlogreg.verbs.cross_validation.leave_one_out import LeaveOneOut
+from jlogreg.verbs.cross_validation.metric import Scorer
+from jlogreg.verbs.cross_validation.refinement import Ledger
+from jlogreg.verbs.cross_validation.result import choose
+from jlogreg.verbs.results.failures import describe_failures
+from jlogreg.verbs.results.fit import Fit
+from jlogreg.verbs.runtime.programs import Estimate
+from jlogreg.verbs.runtime.progress import chunks
+from jlogreg.verbs.runtime.refits import Refits
 
 
 class HeldOut(NamedTuple):

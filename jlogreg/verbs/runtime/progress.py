@@ -12,7 +12,7 @@ from jlogreg.problem.host import lend
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.driver import Method, Watch
 from jlogreg.solvers.plan import plan
-from jlogreg.verbs.threads import Map, side_by_side
+from jlogreg.verbs.runtime.threads import Map, side_by_side
 
 _QUIET_SECONDS = 2.0
 _LONG_WORK = 4e9  # Entries of X read, which is about two seconds' worth.

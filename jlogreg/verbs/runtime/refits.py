@@ -13,10 +13,10 @@ from jlogreg.boundary.assemble import Task
 from jlogreg.boundary.units import Units
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.driver import Method
-from jlogreg.verbs import programs
-from jlogreg.verbs.programs import Estimate
-from jlogreg.verbs.progress import workers
-from jlogreg.verbs.threads import Map
+from jlogreg.verbs.runtime import programs
+from jlogreg.verbs.runtime.programs import Estimate
+from jlogreg.verbs.runtime.progress import workers
+from jlogreg.verbs.runtime.threads import Map
 
 
 class Refits(NamedTuple):

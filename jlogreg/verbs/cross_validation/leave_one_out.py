@@ -16,8 +16,8 @@ from jlogreg.boundary.assemble import Task
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.units import Units
 from jlogreg.problem.objective import Parameters, Problem
-from jlogreg.verbs.influence import CURE, Columns, column_reader, free_part
-from jlogreg.verbs.scoring import Metric
+from jlogreg.verbs.cross_validation.influence import CURE, Columns, column_reader, free_part
+from jlogreg.verbs.cross_validation.metric import Metric
 
 _LEAST_SLACK = 1e-7  # Of 1 - leverage. Below it, rounding cannot be told from a row that alone decides a weight.
 

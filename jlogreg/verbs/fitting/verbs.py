@@ -1,26 +1,44 @@
 """`fit`, `path` and `trace`."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
+
+from jax.typing import ArrayLike
 
 from jlogreg.boundary.assemble import is_unpenalised, read_C, read_start, read_task
 from jlogreg.boundary.keywords import check_count, check_flag, read_keywords, takes_model
 from jlogreg.boundary.precision import Call
 from jlogreg.boundary.sharding import on_any_mesh
-from jlogreg.verbs import programs
-from jlogreg.verbs.grid import grid_of
-from jlogreg.verbs.progress import watched
-from jlogreg.verbs.result import Fit
-from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported, run_fit
-from jlogreg.verbs.stretches import solve_stretches
+from jlogreg.boundary.types import Grid, PerRow, Table
+from jlogreg.verbs.fitting.grid import grid_of
+from jlogreg.verbs.results.fit import Fit
+from jlogreg.verbs.runtime import programs
+from jlogreg.verbs.runtime.progress import watched
+from jlogreg.verbs.runtime.stages import as_fit, bound_method, check_result_size, read_Cs, reported, run_fit
+from jlogreg.verbs.runtime.stretches import solve_stretches
 
 
 @takes_model
 @on_any_mesh
-def fit(X: Any, y: Any, *, C: Any = 1.0, init: Any = None, **model: Any) -> Fit:
+def fit(
+    X: Table, y: PerRow, *, C: ArrayLike = 1.0, init: Fit | tuple[ArrayLike, ArrayLike] | None = None, **model: Any
+) -> Fit:
     """Minimise `sum(sample_weight * loss(X coef + intercept + offset, y)) + penalty(coef) / C`.
 
-    `C=inf` means no penalty. `init`, a `Fit` or `(coef, intercept)`, is where to start instead of 0.
+    Args:
+        X: `(n, p)`: an array, a pandas or Polars frame, or a SciPy sparse matrix, in any units.
+        y: `(n,)` labels, or probabilities: `(n,)` of the positive class, or `(n, K)`.
+        C: The inverse strength of the penalty; `inf` for none.
+        init: Where to start instead of 0: a `Fit`, or `(coef, intercept)`.
+
+    Returns:
+        A `Fit`, whose `coef` is `(p,)`, or `(K, p)` for softmax and one-vs-rest. If its optimum was not verified, a
+        plain call gives a `ConvergenceWarning`; under a transformation, read `status`.
+
+    Raises:
+        ValueError, TypeError: On bad or ambiguous input, naming the argument and the cause.
 
     >>> fit([[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]).predict([[0.5], [2.5]]).tolist()
     ['no', 'yes']
@@ -40,10 +58,19 @@ def fit(X: Any, y: Any, *, C: Any = 1.0, init: Any = None, **model: Any) -> Fit:
 
 @takes_model
 @on_any_mesh
-def path(X: Any, y: Any, Cs: Any = 100, *, warm_start: bool = True, **model: Any) -> Fit:
-    """Fit at every C. The result has a leading axis over `Cs`, in the order given, and `path[i]` is a `Fit`.
+def path(X: Table, y: PerRow, Cs: Grid = 100, *, warm_start: bool = True, **model: Any) -> Fit:
+    """Fit at every C.
 
-    An integer `Cs` asks `grid` for that many. `warm_start=False` starts each fit from 0, like `vmap` of `fit`.
+    Args:
+        X, y: As in `fit`.
+        Cs: The values of C, in any order, or how many to ask `grid` for.
+        warm_start: Whether each fit starts from its neighbours. If not, it starts from 0, like `vmap` of `fit`.
+
+    Returns:
+        A `Fit` with a leading axis over `Cs`, in the order given. `path[i]` is one fit.
+
+    Raises:
+        ValueError, TypeError: On bad or ambiguous input, naming the argument and the cause.
 
     >>> path([[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1], [0.01, 1.0, 100.0]).coef.round(2).ravel().tolist()
     [0.02, 0.96, 5.65]
@@ -66,11 +93,29 @@ def path(X: Any, y: Any, Cs: Any = 100, *, warm_start: bool = True, **model: Any
 
 @takes_model
 @on_any_mesh
-def trace(X: Any, y: Any, *, steps: int, C: Any = 1.0, init: Any = None, **model: Any) -> Fit:
-    """Record a solver: the result has a leading axis over the start and each of `steps` steps.
+def trace(
+    X: Table,
+    y: PerRow,
+    *,
+    steps: int,
+    C: ArrayLike = 1.0,
+    init: Fit | tuple[ArrayLike, ArrayLike] | None = None,
+    **model: Any,
+) -> Fit:
+    """Record a solver's iterates.
 
-    Stopping early is the point here, so there is no warning; `converged` tells which iterates are optimal.
     Derivatives go through the steps themselves, which needs a fixed learning rate or an optax optimiser.
+
+    Args:
+        X, y, C, init: As in `fit`.
+        steps: How many steps to take, whether or not the optimum is reached before.
+
+    Returns:
+        A `Fit` with a leading axis of `steps + 1`: the start and each step. Stopping early is the point here, so there
+        is no warning; `converged` tells which iterates are optimal.
+
+    Raises:
+        ValueError, TypeError: On bad or ambiguous input, naming the argument and the cause.
 
     >>> trace([[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1], steps=2).objective.round(3).tolist()
     [2.773, 1.854, 1.849]

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import narwhals as nw
 import numpy as np
@@ -13,6 +13,22 @@ from jlogreg.boundary.keywords import check_choice
 Columns = Mapping[str, Any]  # Each is a list or a 1-D array, and all are as long.
 
 _WIDEST = 40
+
+
+class Printed:
+    """A result that prints as a table: in text, and in HTML in a notebook."""
+
+    _most_rows: ClassVar[tuple[int, int]] = 12, 40  # In each of the two.
+
+    def _table(self) -> tuple[str, Columns, Sequence[str]]:
+        """A title, the columns, and notes."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return text_table(*self._table(), self._most_rows[0])
+
+    def _repr_html_(self) -> str:
+        return html_table(*self._table(), self._most_rows[1])
 
 
 def text_table(title: str, columns: Columns, notes: Sequence[str] = (), most: int = 12) -> str:

@@ -1,28 +1,33 @@
 """`bootstrap`."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from jlogreg.boundary.assemble import is_unpenalised, read_C, read_task
 from jlogreg.boundary.caller import warn
-from jlogreg.boundary.frames import check_aligned
+from jlogreg.boundary.frames import check_aligned, read_table
 from jlogreg.boundary.keywords import check_count, read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.resamples import read_scheme
+from jlogreg.boundary.types import Grid, PerRow, Table
 from jlogreg.boundary.units import check_resampling, read_key, read_units
 from jlogreg.solvers.status import Status
-from jlogreg.verbs.grid import grid_of
+from jlogreg.verbs.bootstrap.result import Bootstrap
+from jlogreg.verbs.fitting.grid import grid_of
 from jlogreg.verbs.inference.rank import FreeColumns, free_columns
-from jlogreg.verbs.programs import Estimate
-from jlogreg.verbs.progress import chunks
-from jlogreg.verbs.refits import Refits, refitting
-from jlogreg.verbs.report import ConvergenceWarning
-from jlogreg.verbs.resampled import Bootstrap
-from jlogreg.verbs.stages import as_fit, bound_method, check_result_size, read_Cs, reported
+from jlogreg.verbs.results.failures import ConvergenceWarning
+from jlogreg.verbs.runtime.programs import Estimate
+from jlogreg.verbs.runtime.progress import chunks
+from jlogreg.verbs.runtime.refits import Refits, refitting
+from jlogreg.verbs.runtime.stages import as_fit, bound_method, check_result_size, read_Cs, reported
 
 _BLOCK = 16  # The lanes that a solver takes together.
 _MOST_LANES = 128
@@ -31,21 +36,32 @@ _CHUNK_ENTRIES = 2**28  # Of the design, times the lanes: about a second's work.
 
 @takes_model
 def bootstrap(
-    X: Any,
-    y: Any,
+    X: Table,
+    y: PerRow,
     *,
-    key: Any,
+    key: int | Array,
     n_resamples: int = 1000,
-    C: Any = 1.0,
-    Cs: Any = None,
-    subsample: Any = None,
-    clusters: Any = None,
+    C: ArrayLike = 1.0,
+    Cs: Grid | None = None,
+    subsample: float | None = None,
+    clusters: PerRow | None = None,
     **model: Any,
 ) -> Bootstrap:
     """Fit again on resamples of the rows, or of whole `clusters`, drawn with replacement.
 
-    `key` is a whole number or a JAX key. `Cs`, a count or an array, fits a path on each resample instead of one `C`.
-    `subsample=0.5` draws that fraction without replacement, and scales its weights up to the data's total.
+    Args:
+        X, y, C: As in `fit`.
+        key: A whole number or a JAX key.
+        n_resamples: How many to draw.
+        Cs: As in `path`, to fit a path on each resample instead of one `C`.
+        subsample: A fraction to draw without replacement. Its weights are scaled up to the data's total.
+        clusters: `(n,)` ids of rows that are drawn together.
+
+    Returns:
+        A `Bootstrap`, whose `coef` has a leading axis over the resamples.
+
+    Raises:
+        ValueError, TypeError: On bad input, on collinear columns that no penalty holds, and under a transformation.
 
     >>> from jlogreg.datasets import iris
     >>> found = bootstrap(iris().X[50:], iris().y[50:], key=0, n_resamples=100)
@@ -63,14 +79,15 @@ def bootstrap(
             raise ValueError("C and Cs are both given: pass C for one fit on each resample, or Cs for a path.")
         C, size = read_Cs(Cs, call) if along_path else (C, 1)
         task = read_task(X, y, keywords, call, is_unpenalised(C))
-        units = read_units(task, len(y), keywords)
+        count = read_table(X, canonical=False).shape[0]
+        units = read_units(task, count, keywords)
         scheme = read_scheme(subsample, clusters, units, random)
         check_result_size(total * size, task, "Use fewer resamples or Cs.")
 
         C = grid_of(task, size, call) if C is None else C
         free = free_columns(task, C, bool(keywords.fit_intercept))
         # The data go first among the resamples, which spares compiling a program for them alone.
-        shares = itertools.chain([np.ones(len(y))], (scheme.draw() for _ in range(total)))
+        shares = itertools.chain([np.ones(count)], (scheme.draw() for _ in range(total)))
         with refitting(task, bound_method(keywords, task, call), units, size) as refits:
             every = _refitted(refits, free, shares, total + 1, C, keywords.progress)
         fit, fits = (as_fit(Estimate(*(part[i] for part in every)), C, task, call) for i in (0, slice(1, None)))

@@ -13,7 +13,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class ConvergenceError(RuntimeError):
-    """Raised by `Fit.check` if any lane has no verified optimum."""
+    """Raised by `Fit.check` if any of its fits has no verified optimum."""
 
 
 def describe_failures(status: np.ndarray, C: np.ndarray) -> str:

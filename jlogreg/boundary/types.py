@@ -1,0 +1,14 @@
+"""What the verbs take. The aliases are strings, since SciPy is slow to import."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from jax.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from narwhals.typing import IntoDataFrame, IntoSeries
+    from scipy.sparse import sparray, spmatrix
+
+Table: TypeAlias = "ArrayLike | Sequence[Sequence[float]] | IntoDataFrame | sparray | spmatrix"
+PerRow: TypeAlias = "ArrayLike | Sequence[Any] | IntoSeries | IntoDataFrame"
+Grid: TypeAlias = "int | ArrayLike | Sequence[float]"

@@ -1,0 +1,1 @@
+"""`fit`, `path`, `trace`, `grid`, `objective` and `fit_batches`."""

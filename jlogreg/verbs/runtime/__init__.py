@@ -1,0 +1,1 @@
+"""How verbs run the solvers: the compiled programs, refits, threads and progress."""
