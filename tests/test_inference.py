@@ -1,6 +1,7 @@
 """`infer`, against statsmodels, closed forms and SciPy's optimisers."""
 
 import dataclasses
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from reference import logistic_objective, logistic_optimum, table
 from scipy import optimize, sparse, special, stats
 
 import jlogreg as jl
+from jlogreg.verbs.inference import profile
 
 X, y = table()
 A = sm.add_constant(X)
@@ -240,14 +242,35 @@ def test_a_firth_profile_finds_the_lower_of_two_valleys():
         (33, [[-4.14, 2.16], [1.32, 19.0], [1.65, 14.16], [-15.29, 2.77]]),
     ],
 )
-def test_a_firth_profile_reaches_a_valley_that_lies_apart(seed, ends):
+def test_a_firth_profile_reaches_a_valley_that_lies_apart(seed, ends, monkeypatch):
     """The ends are the furthest points within the cutoff that gradient ascent found from 300 starts for each."""
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(20, 3))
     rows[:, 2] = rng.random(20) < 0.3
     labels = rows[:, :2].sum(1) * 30 + rng.logistic(size=20) > 0
-    beyond = (jl.infer(rows, labels, firth=True, intervals="profile").ci - ends) * [-1, 1]
-    assert (beyond > -0.01).all() and (beyond < 0.03 * np.diff(ends)).all()
+    points, furthest = [], profile._Profile.furthest
+
+    def recorded(search, *arguments):
+        end, beta = furthest(search, *arguments)
+        coef, intercept = search.objective.surface.coordinates.to_user(beta)
+        points.append(np.r_[intercept, coef[0]])
+        return end, beta
+
+    monkeypatch.setattr(profile._Profile, "furthest", recorded)
+    found = jl.infer(rows, labels, firth=True, intervals="profile")
+    assert ((found.ci - ends) * [-1, 1] > -0.01).all()
+
+    # Where an end lies further out, its point must be on the cutoff. Cauchy-Binet gives the determinant exactly.
+    columns, subsets = sm.add_constant(rows), np.array(list(itertools.combinations(range(20), 4)))
+    minors = np.linalg.det(columns[subsets]) ** 2
+
+    def cost(b):
+        log_weights = special.log_expit(columns @ b) + special.log_expit(-columns @ b)
+        penalty = special.logsumexp(log_weights[subsets].sum(1), b=minors) / 2
+        return logistic_objective(columns, labels, b, 0, np.inf) - penalty
+
+    assert_allclose([point[i // 2] for i, point in enumerate(points)], found.ci.ravel(), atol=1e-3)
+    assert_allclose([cost(point) - cost(found.estimate) for point in points], CUTOFF, rtol=1e-3)
 
 
 def test_firth_adds_a_half_to_each_cell_of_a_saturated_table():
