@@ -164,7 +164,7 @@ def test_ctrl_c_stops_the_workers_of_resampling(verb, monkeypatch):
     visits, visit, threads = itertools.count(), progress._Watcher.visit, threading.active_count()
 
     def interrupt_once(watcher, counts):
-        if next(visits) == 5:
+        if next(visits) == 2000:  # By then the pool has finished starting its threads.
             os.kill(os.getpid(), signal.SIGINT)
         return visit(watcher, counts)
 
