@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold
 
 import jlogreg as jl
 from jlogreg.metrics.inputs import scores_of
+from jlogreg.verbs.cross_validation import refinement
 
 pytestmark = pytest.mark.filterwarnings("ignore::jlogreg.GridEdgeWarning")
 
@@ -163,6 +164,15 @@ def test_a_weight_of_three_is_three_rows(folds):
     whole = exact(*junk, sample_weight=COPIES, folds=folds, weights="sampling")
     assert (whole.mean > copied.mean).all()
     np.testing.assert_array_equal(exact(*junk, sample_weight=COPIES, folds=folds).mean, whole.mean)
+
+
+def test_a_weight_of_three_is_exactly_three_rows_before_any_refit(monkeypatch):
+    monkeypatch.setattr(refinement, "_TOLERANCE", np.inf)
+    junk = np.where(COPIES[:, None], X, np.nan), np.where(COPIES, Y, 9)
+    weighted = exact(*junk, sample_weight=COPIES, folds="approx_loo", weights="frequency")
+    copied = exact(X.repeat(COPIES, 0), Y.repeat(COPIES), folds="approx_loo")
+    np.testing.assert_allclose(weighted.mean, copied.mean, rtol=1e-8)
+    np.testing.assert_allclose(weighted.standard_error, copied.standard_error, rtol=1e-6)
 
 
 def test_huge_frequencies_are_split_without_being_expanded():
