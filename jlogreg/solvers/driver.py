@@ -176,8 +176,8 @@ def _conclude(problem: Problem, method: Method, first: _State, last: _State, any
     """Name the likeliest cause of a failure, and refuse a stationary point that is no minimum."""
     status, point = last.status, last.point
     unfinished = (status == Status.OUT_OF_ITERATIONS) | (status == Status.STALLED)
-    rose = point.value > first.point.value + 1e-6 * abs(first.point.value)
     if not method.solver.second_order:  # Newton's method has no rate to blame.
+        rose = point.value > first.point.value + 1e-6 * abs(first.point.value)
         status = jnp.where(unfinished & rose, Status.UNSTABLE, status)
     status = jnp.where(unfinished & last.hit_nan, Status.NOT_FINITE, status)
     passed = status == Status.CONVERGED
@@ -190,9 +190,8 @@ def _conclude(problem: Problem, method: Method, first: _State, last: _State, any
     if not problem.convex:
         saddle = curves_down(problem, point, last.preconditioner, status == Status.CONVERGED, any_lane)
         status = jnp.where(saddle, Status.SADDLE, status)
-    status = within_domain(
-        problem, point.theta, cause_of_divergence(problem, point, last.preconditioner, status, any_lane)
-    )
+    status = cause_of_divergence(problem, point, last.preconditioner, status, any_lane)
+    status = within_domain(problem, point.theta, status)
     invalid = status == Status.INVALID_INPUT
     theta, value = (jnp.where(invalid, jnp.nan, part) for part in (point.theta, point.value))
     return Solution(theta, value, status.astype(jnp.int32), last.n_iter, last.gradient)
