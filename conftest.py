@@ -1,4 +1,5 @@
 import os
+import sys
 
 import jax
 import pytest
@@ -13,7 +14,9 @@ def x64():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def free_compiled_programs():
-    """Hundreds of them in one process would exhaust its memory maps."""
+def free_programs_and_figures():
+    """Hundreds of compiled programs in one process would exhaust its memory maps."""
     yield
     jax.clear_caches()
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

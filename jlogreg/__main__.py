@@ -21,7 +21,7 @@ def main() -> None:
     names = [name.removesuffix(" (cm)") for name in iris.feature_names[2:]]
     X, held_out = _split(iris.X[:, 2:])
     path = _report("Iris", X, iris.y, held_out, names, np.logspace(-5, 4, 100))
-    _save(jl.plot.path(path, feature_names=names)[0], "jlogreg_iris_path.png")
+    _save(np.asarray(jl.plot.path(path, feature_names=names))[0], "jlogreg_iris_path.png")
     fit, titles = path[_SHOWN[1]], [f"{name} (standardised)" for name in names]
     ax = jl.plot.decision_regions(fit, X, iris.y, held_out=held_out, feature_names=titles)
     ax.set_title(f"Iris, C = {fit.C:g}")

@@ -5,6 +5,7 @@ Each library link computes `log p` and `log(1 - p)` directly, so both tails keep
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -67,7 +68,20 @@ class Link:
 
 
 def from_probability(function: Callable[[Array], Array]) -> Link:
-    """Make a link of any function `z -> p`. Where `p` rounds to 0 or 1, a logarithm is `-inf`."""
+    """Make a link of any function `z -> p`. Where `p` rounds to 0 or 1, a logarithm is `-inf`.
+
+    Args:
+        function: `z -> p` for one score, written with `jax.numpy`.
+
+    Returns:
+        A `Link`, which has no inverse.
+
+    Raises:
+        TypeError: If `function` is not callable.
+
+    >>> float(from_probability(lambda z: 0.5 + 0.5 * jnp.tanh(z))(0.0))
+    0.5
+    """
     if isinstance(function, Link):
         return function
     if not callable(function):
@@ -75,43 +89,63 @@ def from_probability(function: Callable[[Array], Array]) -> Link:
     return Link(Partial(_logs_of, as_pytree(function)))
 
 
-def log_softmax(z: Array) -> Array:
-    """Log-probabilities of the classes along the last axis, accurate where one class is nearly certain."""
-    shifted = z - jax.lax.stop_gradient(z.max(-1, keepdims=True))
-    top = (shifted == 0).astype(z.dtype)
-    others = (jnp.exp(shifted) - top).sum(-1, keepdims=True) + (top.sum(-1, keepdims=True) - 1)
-    return shifted - jnp.log1p(others)
+def log_softmax(z: ArrayLike) -> Array:
+    """Log-probabilities of the classes, accurate where one class is nearly certain.
+
+    Args:
+        z: Scores, with the classes along the last axis.
+
+    Returns:
+        An array of the same shape.
+
+    >>> f"{log_softmax(jnp.array([0.0, -50.0]))[0]:.3g}"
+    '-1.93e-22'
+    """
+    return _log_softmax(jnp.asarray(z))
 
 
-def log_steps(link: Link, z: Array) -> Array:
-    """Log-probabilities of ordered classes, from `P(y <= k) = link(z[k])`. Scores that do not ascend give NaN."""
-    below, above = jax.vmap(link.log_pair)(z)
-    # Subtract in the tail that holds the precision.
-    low = below[:-1] < above[1:]
-    larger, smaller = jnp.where(low, below[1:], above[:-1]), jnp.where(low, below[:-1], above[1:])
-    lost = jnp.isinf(smaller)
-    share = _log1mexp(jnp.where(lost, -1, smaller) - jnp.where(lost, 0, larger))
-    return jnp.concatenate([below[:1], larger + jnp.where(lost, 0, share), above[-1:]])
+# The next four functions, and `_logit`, also run on NumPy arrays, so that plain predictions compile nothing.
 
 
-@jax.jit(static_argnums=(2, 3))
-def log_probabilities(link: Link, z: Array, multiclass: str, lanes: int = 0) -> Array:
-    """Of every class, along the last axis. The link's parameters share the first `lanes` axes of `z`."""
-    if lanes:
-        return jax.vmap(lambda *lane: log_probabilities(*lane, multiclass, lanes - 1))(link, z)
+def log_probabilities(link: Link, z: Any, multiclass: str, batch_ndim: int = 0) -> Any:
+    """Of every class, along the last axis. The link's parameters share the first `batch_ndim` axes of `z`."""
+    if batch_ndim:
+        return jax.vmap(lambda own, z: log_probabilities(own, z, multiclass, batch_ndim - 1))(link, z)
     if multiclass == "softmax" and link.name == "logit":
-        return log_softmax(z)
+        return _log_softmax(z)
+    xp = _module_of(z)
+    log_p, log_q = link.log_pair(z) if xp is np else jnp.vectorize(lambda score: link.log_pair(score))(z)
     if multiclass == "ordinal":
-        return jnp.vectorize(lambda row: log_steps(link, row), signature="(m)->(k)")(z)
-    log_p, log_q = jnp.vectorize(lambda score: link.log_pair(score))(z)
+        return _log_steps(log_p, log_q)
     if multiclass == "binary":
-        return jnp.stack([log_q, log_p], axis=-1)
-    return log_softmax(jnp.maximum(log_p, jnp.finfo(log_p.dtype).min))
+        return xp.stack([log_q, log_p], axis=-1)
+    return _log_softmax(xp.maximum(log_p, xp.finfo(log_p.dtype).min))
 
 
-def _log1mexp(x: Array) -> Array:
-    """`log(1 - exp(x))`. Autodiff takes the slope of `expm1` as `expm1 + 1`, which is 0 in the far tail."""
-    return jnp.log(jnp.where(x < -1, 1 - jnp.exp(x), -jnp.expm1(x)))
+compiled_log_probabilities = jax.jit(log_probabilities, static_argnums=(2, 3))
+
+
+def _module_of(array: Any) -> Any:
+    return np if type(array) is np.ndarray else jnp
+
+
+def _log_softmax(z: Any) -> Any:
+    xp, largest = _module_of(z), z.max(-1, keepdims=True)
+    shifted = z - (largest if xp is np else jax.lax.stop_gradient(largest))
+    top = (shifted == 0).astype(z.dtype)
+    others = (xp.exp(shifted) - top).sum(-1, keepdims=True) + (top.sum(-1, keepdims=True) - 1)
+    return shifted - xp.log1p(others)
+
+
+def _log_steps(below: Any, above: Any) -> Any:
+    """Of ordered classes, from `log P(y <= k)` and `log P(y > k)`. Scores that do not ascend give NaN."""
+    xp, low = _module_of(below), below[..., :-1] < above[..., 1:]  # Subtract in the tail that holds the precision.
+    larger, smaller = xp.where(low, below[..., 1:], above[..., :-1]), xp.where(low, below[..., :-1], above[..., 1:])
+    lost = xp.isinf(smaller)
+    x = xp.where(lost, -1, smaller) - xp.where(lost, 0, larger)
+    # Autodiff takes the slope of `expm1` as `expm1 + 1`, which is 0 in the far tail.
+    share = xp.log(xp.where(x < -1, 1 - xp.exp(x), -xp.expm1(x)))
+    return xp.concatenate([below[..., :1], larger + xp.where(lost, 0, share), above[..., -1:]], axis=-1)
 
 
 def _floating(x: ArrayLike) -> Array:
@@ -132,9 +166,9 @@ def _logs_of(function: Callable[[Array], Array], z: Array) -> LogPair:
 
 
 def _logit(z: Array) -> LogPair:
-    up = z >= 0
-    likelier = -jnp.log1p(jnp.exp(jnp.where(up, -z, z)))
-    return jnp.where(up, 0, z) + likelier, jnp.where(up, -z, 0) + likelier
+    xp, up = _module_of(z), z >= 0
+    likelier = -xp.log1p(xp.exp(xp.where(up, -z, z)))
+    return xp.where(up, 0, z) + likelier, xp.where(up, -z, 0) + likelier
 
 
 def _symmetric(log_lower_tail: Callable[[Array], Array], z: Array) -> LogPair:

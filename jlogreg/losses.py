@@ -84,6 +84,15 @@ class Loss(Term):
 def likelihood(link: AnyLink = links.logit) -> Loss:
     """The negative log-likelihood `-sum y log p` under any link; cross-entropy of the softmax for K classes.
 
+    Args:
+        link: One of `jl.links`, or a function `z -> p`. Softmax needs the logit link.
+
+    Returns:
+        A `Loss` for `loss=`, which carries its link.
+
+    Raises:
+        TypeError: If `link` is not callable.
+
     >>> round(float(likelihood(links.probit)(1.0, 1.0)), 4)
     0.1728
     """
@@ -92,6 +101,16 @@ def likelihood(link: AnyLink = links.logit) -> Loss:
 
 def focal(gamma: ArrayLike = 2.0, link: AnyLink = links.logit) -> Loss:
     """`-sum y (1 - p)^gamma log p`, which discounts the rows that are already fitted well.
+
+    Args:
+        gamma: One number, at least 0. With 0 it is the likelihood.
+        link: One of `jl.links`, or a function `z -> p`. Softmax needs the logit link.
+
+    Returns:
+        A `Loss` for `loss=`, which carries its link.
+
+    Raises:
+        ValueError: If `gamma` is negative or not finite.
 
     References:
         Lin et al. (2017), Focal loss for dense object detection, arXiv:1708.02002.
@@ -105,6 +124,16 @@ def focal(gamma: ArrayLike = 2.0, link: AnyLink = links.logit) -> Loss:
 def label_smoothing(amount: ArrayLike = 0.1, link: AnyLink = links.logit) -> Loss:
     """The likelihood of the targets `(1 - amount) y + amount / K`.
 
+    Args:
+        amount: One number in [0, 1].
+        link: One of `jl.links`, or a function `z -> p`. Softmax needs the logit link.
+
+    Returns:
+        A `Loss` for `loss=`, which carries its link.
+
+    Raises:
+        ValueError: If `amount` is out of range.
+
     >>> round(float(label_smoothing(0.2)(2.0, 1.0)), 4)
     0.3269
     """
@@ -114,8 +143,16 @@ def label_smoothing(amount: ArrayLike = 0.1, link: AnyLink = links.logit) -> Los
 def label_noise(rates: ArrayLike, link: AnyLink = links.logit) -> Loss:
     """The likelihood of labels that were flipped at known rates, `-sum y log(p T)`; `p` models the true labels.
 
-    `rates` is one probability that a label was replaced by any other, one such probability per true class
-    (negative first), or the matrix `T[true, recorded]`.
+    Args:
+        rates: One probability that a label was replaced by any other; `(K,)`, one such probability for each true class,
+            negative first; or the `(K, K)` matrix `T[true, recorded]`.
+        link: One of `jl.links`, or a function `z -> p`. Softmax needs the logit link.
+
+    Returns:
+        A `Loss` for `loss=`, which carries its link.
+
+    Raises:
+        ValueError: If a rate is not in [0, 1], or a row of `T` does not sum to 1.
 
     >>> round(float(label_noise([0.1, 0.2])(50.0, 1.0)), 4)
     0.2231
@@ -127,7 +164,17 @@ def label_noise(rates: ArrayLike, link: AnyLink = links.logit) -> Loss:
 
 
 def asymmetric(costs: ArrayLike, link: AnyLink = links.logit) -> Loss:
-    """`-sum cost y log p`, with one cost per true class (negative first).
+    """`-sum cost y log p`: the likelihood, with errors on some classes made dearer.
+
+    Args:
+        costs: `(K,)`, one for each true class, negative first.
+        link: One of `jl.links`, or a function `z -> p`. Softmax needs the logit link.
+
+    Returns:
+        A `Loss` for `loss=`, which carries its link.
+
+    Raises:
+        ValueError: If a cost is negative or not finite.
 
     >>> round(float(asymmetric([1.0, 5.0])(0.0, 1.0)), 4)
     3.4657
@@ -138,6 +185,12 @@ def asymmetric(costs: ArrayLike, link: AnyLink = links.logit) -> Loss:
 def brier(link: AnyLink = links.logit) -> Loss:
     """`sum (p - y)^2 / 2`, which is `(p - y)^2` for two classes.
 
+    Args:
+        link: One of `jl.links`, or a function `z -> p`. Softmax needs the logit link.
+
+    Returns:
+        A `Loss` for `loss=`, which carries its link.
+
     >>> float(brier()(0.0, 1.0))
     0.25
     """
@@ -146,6 +199,16 @@ def brier(link: AnyLink = links.logit) -> Loss:
 
 def generalized_cross_entropy(q: ArrayLike = 0.7, link: AnyLink = links.logit) -> Loss:
     """`sum y (1 - p^q) / q` for `q` in (0, 1]: non-convex, and no wrong label costs more than `1 / q`.
+
+    Args:
+        q: One number. Near 0 it is the likelihood, and at 1 the absolute error of `p`.
+        link: One of `jl.links`, or a function `z -> p`. Softmax needs the logit link.
+
+    Returns:
+        A `Loss` for `loss=`, which carries its link.
+
+    Raises:
+        ValueError: If `q` is out of range.
 
     References:
         Zhang and Sabuncu (2018), Generalized cross entropy loss for training deep neural networks with noisy labels,
@@ -159,6 +222,12 @@ def generalized_cross_entropy(q: ArrayLike = 0.7, link: AnyLink = links.logit) -
 
 def from_margin(function: Callable[[Array], Array]) -> Loss:
     """Adapt a loss of the margin `t z`, written for labels `t` of -1 and +1. K classes each face the rest.
+
+    Args:
+        function: `margin -> loss`, entry by entry, written with `jax.numpy`.
+
+    Returns:
+        A `Loss` for `loss=`. Its scores are read by `link=`.
 
     >>> float(from_margin(lambda margin: jnp.exp(-margin))(0.0, 1.0))
     1.0
@@ -193,7 +262,7 @@ def _of_classes(link: Link, formula: RowLoss, z: Array, y: Array, *_: Any) -> Ar
             logs = [jnp.where((t == 0) & jnp.isinf(log), -1e30, log) for log, t in zip(logs, targets, strict=True)]
         return formula(logs, targets)
     if z.shape != y.shape:
-        steps = links.log_steps(link, z)
+        steps = links.log_probabilities(link, z, "ordinal")
         return formula([jnp.where((y == 0) & jnp.isinf(steps), -1e30, steps)], [y])
     if link.name != "logit":
         raise ValueError(f"The {link.name} link has no softmax form. Pass multiclass='ovr', or use the logit link.")

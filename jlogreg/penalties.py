@@ -4,7 +4,7 @@ An option with an entry for each feature is an array in their order, or a dict o
 covers its levels, and a feature that is not named gets the default.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -15,8 +15,8 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from jlogreg._kinks import Custom, Kinks
 from jlogreg._named import Features, NamedPenalty, as_mapping
+from jlogreg._nonsmooth import Custom, NonsmoothPart
 from jlogreg._terms import Term, as_pytree, full_precision, has_names, parameter, per_weight, standard_promotion, static
 
 __all__ = ["Penalty", "elastic_net", "group_lasso", "l1", "l2", "mcp", "proximal", "quadratic", "ridge", "scad"]
@@ -39,7 +39,7 @@ class Penalty(Term):
     separable: bool = static(False)  # Its Hessian is diagonal.
     centred: bool = static(False)  # Of all shifts of a feature's weights across classes, mean 0 costs least.
     builtin: bool = static(False)
-    kinks: Kinks | None = None  # The nonsmooth part. `separable` and `centred` describe the smooth one.
+    nonsmooth: NonsmoothPart | None = None  # `separable` and `centred` describe only the smooth part.
 
     def __post_init__(self) -> None:
         if callable(self.smooth):
@@ -49,7 +49,7 @@ class Penalty(Term):
     def __call__(self, coef: ArrayLike, level: ArrayLike | None = None) -> Array:
         """The penalty before it is divided by C. MCP and SCAD also need `level = 1 / (C * sum of weights)`."""
         coef = jnp.asarray(coef) * 1.0
-        return self.smooth(coef) if self.kinks is None else self.smooth(coef) + self.kinks(coef, level)
+        return self.smooth(coef) if self.nonsmooth is None else self.smooth(coef) + self.nonsmooth(coef, level)
 
     def __add__(self, other: "Penalty | Smooth") -> "Penalty":
         if not callable(other) or isinstance(other, NamedPenalty):
@@ -58,22 +58,33 @@ class Penalty(Term):
         shared = {
             name: getattr(self, name) and getattr(other, name) for name in ("convex", "separable", "centred", "builtin")
         }
-        kinks = self.kinks.plus(other.kinks) if self.kinks and other.kinks else self.kinks or other.kinks
-        return Penalty(Partial(_sum, self.smooth, other.smooth), **shared, kinks=kinks)
+        first, second = self.nonsmooth, other.nonsmooth
+        nonsmooth = first.plus(second) if first and second else first or second
+        return Penalty(Partial(_sum, self.smooth, other.smooth), **shared, nonsmooth=nonsmooth)
 
     def __mul__(self, factor: ArrayLike) -> "Penalty":
         factor = parameter("A penalty's factor", factor, 0)
         if factor.ndim:
             raise ValueError("A penalty scales by one number. For one per feature, give it factors=.")
         return replace(
-            self, smooth=Partial(_scaled, factor, self.smooth), kinks=self.kinks and self.kinks.scaled(factor)
+            self,
+            smooth=Partial(_scaled, factor, self.smooth),
+            nonsmooth=self.nonsmooth and self.nonsmooth.scaled(factor),
         )
 
 
 def ridge(factors: PerFeature = 1.0, mean: PerFeature = 0.0) -> Penalty | NamedPenalty:
     """`sum factors * (coef - mean)^2 / 2`: L2 with a factor per feature, towards a prior mean.
 
-    A factor of 0 leaves its feature unpenalised.
+    Args:
+        factors: One number, `(p,)`, `(K, p)` or by name; none negative. A factor of 0 leaves its feature unpenalised.
+        mean: Shaped likewise.
+
+    Returns:
+        A penalty for `penalty=`.
+
+    Raises:
+        ValueError: If a number is out of range or not finite.
 
     >>> float(ridge(factors=[1.0, 0.0], mean=[1.0, 0.0])(jnp.array([3.0, 9.0])))
     2.0
@@ -86,7 +97,16 @@ def ridge(factors: PerFeature = 1.0, mean: PerFeature = 0.0) -> Penalty | NamedP
 
 
 def quadratic(matrix: ArrayLike) -> Penalty | NamedPenalty:
-    """`coef' matrix coef / 2` for a positive semidefinite `(p, p)` matrix, summed over the classes.
+    """`coef' matrix coef / 2`, summed over the classes.
+
+    Args:
+        matrix: `(p, p)`, positive semidefinite. A frame goes by its names.
+
+    Returns:
+        A penalty for `penalty=`.
+
+    Raises:
+        ValueError: If it is not square, or has a negative eigenvalue.
 
     >>> float(quadratic([[1.0, -1.0], [-1.0, 1.0]])(jnp.array([3.0, 1.0])))
     2.0
@@ -109,21 +129,40 @@ def elastic_net(l1_ratio: ArrayLike, factors: PerFeature | None = None) -> Penal
 
     `elastic_net(1, factors)` is L1 with a factor per feature, as in the adaptive lasso.
 
+    Args:
+        l1_ratio: One number in [0, 1].
+        factors: One number, `(p,)`, `(K, p)` or by name; none negative.
+
+    Returns:
+        A penalty for `penalty=`.
+
+    Raises:
+        ValueError: If a number is out of range or not finite.
+
     >>> float(elastic_net(0.5, factors=[1.0, 0.0])(jnp.array([-4.0, 9.0])))
     6.0
     """
     if has_names(factors):
         return NamedPenalty((Partial(elastic_net), l1_ratio, factors), _with_named_factors)
     ratio, factors = _number("l1_ratio", l1_ratio, 0, 1), _factors(factors)
-    return replace(cast(Penalty, ridge((1 - ratio) * factors)), kinks=Kinks(l1=ratio * factors))
+    return replace(cast(Penalty, ridge((1 - ratio) * factors)), nonsmooth=NonsmoothPart(l1=ratio * factors))
 
 
-def group_lasso(groups: Any, factors: PerFeature | None = None) -> Penalty | NamedPenalty:
+def group_lasso(
+    groups: ArrayLike | Sequence[Hashable] | Mapping[Any, Hashable], factors: PerFeature | None = None
+) -> Penalty | NamedPenalty:
     """The sum over groups of `sqrt(number of features) * norm(factors * coef)`, which zeroes whole groups.
 
-    `groups` has a label for each feature, and a group spans the classes. `factors` has an entry for each feature,
-    or for each group in sorted order or by its label. If `groups` goes by name, each column that it leaves out is a
-    group of its own, so `group_lasso({})` selects whole columns. Add `l1` for the sparse group lasso.
+    Args:
+        groups: `(p,)` labels; a group spans the classes. If it goes by name, each column that it leaves out is a group
+            of its own, so `group_lasso({})` selects whole columns.
+        factors: An entry for each feature, or for each group in sorted order or by its label.
+
+    Returns:
+        A penalty for `penalty=`. Add `l1` for the sparse group lasso.
+
+    Raises:
+        ValueError, TypeError: If a label is missing or traced, or `factors` has another length.
 
     >>> round(float(group_lasso(["a", "a", "b"])(jnp.array([3.0, 4.0, -1.0]))), 4)
     8.0711
@@ -143,13 +182,25 @@ def group_lasso(groups: Any, factors: PerFeature | None = None) -> Penalty | Nam
     if checked.shape not in ((), index.shape, sizes.shape):
         raise ValueError(f"factors has shape {checked.shape}, but groups has {len(index)} features in {len(sizes)}.")
     checked = checked if checked.shape in ((), index.shape) else checked[index]
-    return _nonsmooth(Kinks(groups=first[index].astype(np.int32), group_factors=checked * np.sqrt(sizes[index])))
+    return _nonsmooth(
+        NonsmoothPart(groups=first[index].astype(np.int32), group_factors=checked * np.sqrt(sizes[index]))
+    )
 
 
 def mcp(gamma: ArrayLike = 3.0, factors: PerFeature | None = None) -> Penalty | NamedPenalty:
     """The minimax concave penalty: L1 at 0, flattening until weights beyond `gamma * lambda` are not shrunk at all.
 
     `lambda = factors / (C * sum of weights)`, as if it were added to the mean loss. It is not convex.
+
+    Args:
+        gamma: One positive number. The larger it is, the closer to L1.
+        factors: One number, `(p,)`, `(K, p)` or by name; none negative.
+
+    Returns:
+        A penalty for `penalty=`.
+
+    Raises:
+        ValueError: If a number is out of range or not finite.
 
     References:
         Zhang (2010), Nearly unbiased variable selection under minimax concave penalty, Annals of Statistics 38.
@@ -160,11 +211,21 @@ def mcp(gamma: ArrayLike = 3.0, factors: PerFeature | None = None) -> Penalty | 
     if has_names(factors):
         return NamedPenalty((Partial(mcp), gamma, factors), _with_named_factors)
     gamma, factors = _number("gamma", gamma, 1e-12), _factors(factors)
-    return _nonsmooth(Kinks(l1=factors, relief=Partial(_mcp_relief, gamma, factors)), convex=False)
+    return _nonsmooth(NonsmoothPart(l1=factors, correction=Partial(_mcp_correction, gamma, factors)), convex=False)
 
 
 def scad(gamma: ArrayLike = 3.7, factors: PerFeature | None = None) -> Penalty | NamedPenalty:
     """Smoothly clipped absolute deviation: L1 up to `lambda`, and flat beyond `gamma * lambda`. See `mcp`.
+
+    Args:
+        gamma: One number above 1.
+        factors: One number, `(p,)`, `(K, p)` or by name; none negative.
+
+    Returns:
+        A penalty for `penalty=`.
+
+    Raises:
+        ValueError: If a number is out of range or not finite.
 
     References:
         Fan and Li (2001), Variable selection via nonconcave penalized likelihood and its oracle properties, JASA 96.
@@ -175,19 +236,29 @@ def scad(gamma: ArrayLike = 3.7, factors: PerFeature | None = None) -> Penalty |
     if has_names(factors):
         return NamedPenalty((Partial(scad), gamma, factors), _with_named_factors)
     gamma, factors = _number("gamma", gamma, 1.000001), _factors(factors)
-    return _nonsmooth(Kinks(l1=factors, relief=Partial(_scad_relief, gamma, factors)), convex=False)
+    return _nonsmooth(NonsmoothPart(l1=factors, correction=Partial(_scad_correction, gamma, factors)), convex=False)
 
 
 def proximal(value: Smooth, prox: Callable[[Array, Array], Array]) -> Penalty:
-    """Your own convex nonsmooth penalty, where `prox(v, step)` minimises `|coef - v|^2 / 2 + step * value(coef)`.
+    """Your own convex nonsmooth penalty.
 
-    For a constraint, `prox` projects and `value` returns 0.
+    Args:
+        value: `coef -> scalar`. For a constraint it returns 0.
+        prox: `(v, step) -> coef`, the minimum of `|coef - v|^2 / 2 + step * value(coef)`. For a constraint it projects.
+
+    Returns:
+        A penalty for `penalty=`.
+
+    Raises:
+        TypeError: If either is not callable.
 
     >>> positive_l1 = proximal(jnp.sum, lambda v, step: jnp.maximum(v - step, 0))
     """
     if not (callable(value) and callable(prox)):
         raise TypeError("proximal takes two functions: value(coef) and prox(v, step).")
-    return replace(_nonsmooth(Kinks(custom=Custom(as_pytree(value), as_pytree(prox), np.ones(())))), centred=False)
+    return replace(
+        _nonsmooth(NonsmoothPart(custom=Custom(as_pytree(value), as_pytree(prox), np.ones(())))), centred=False
+    )
 
 
 def _named_ridge(features: Features, factors: Any, mean: Any) -> Any:
@@ -242,18 +313,18 @@ def _none(coef: Array) -> Array:
     return jnp.zeros((), coef.dtype)
 
 
-def _nonsmooth(kinks: Kinks, convex: bool = True) -> Penalty:
-    return Penalty(_none, convex, separable=True, centred=True, builtin=kinks.custom is None, kinks=kinks)
+def _nonsmooth(nonsmooth: NonsmoothPart, convex: bool = True) -> Penalty:
+    return Penalty(_none, convex, separable=True, centred=True, builtin=nonsmooth.custom is None, nonsmooth=nonsmooth)
 
 
-def _mcp_relief(gamma: Array, factors: Array, coef: Array, level: Array) -> Array:
+def _mcp_correction(gamma: Array, factors: Array, coef: Array, level: Array) -> Array:
     knee = gamma * level * factors
     return jnp.where(abs(coef) < knee, coef**2 / (2 * gamma * level), factors * (abs(coef) - knee / 2)).sum()
 
 
-def _scad_relief(gamma: Array, factors: Array, coef: Array, level: Array) -> Array:
+def _scad_correction(gamma: Array, factors: Array, coef: Array, level: Array) -> Array:
     excess = abs(coef) - level * factors
-    return _mcp_relief(gamma - 1, factors, jnp.where(excess > 0, excess, 0), level)
+    return _mcp_correction(gamma - 1, factors, jnp.where(excess > 0, excess, 0), level)
 
 
 def _l2(coef: Array) -> Array:
@@ -281,5 +352,5 @@ def _scaled(factor: Array, penalty: Smooth, coef: Array) -> Array:
 l2 = Penalty(_l2, convex=True, separable=True, centred=True, builtin=True)
 """Half the squared norm of the weights: the default."""
 
-l1 = _nonsmooth(Kinks(l1=np.ones(())))
+l1 = _nonsmooth(NonsmoothPart(l1=np.ones(())))
 """The sum of the weights' sizes: the lasso, which sets weights to exactly 0."""

@@ -196,7 +196,7 @@ def test_bad_summaries_are_refused(found):
 
 
 def test_an_interrupt_ends_the_work(monkeypatch):
-    calls, fits = [], Refits.fits
+    calls, fits = [], Refits.solve
 
     def interrupted(*arguments):
         calls.append(None)
@@ -204,7 +204,7 @@ def test_an_interrupt_ends_the_work(monkeypatch):
             raise KeyboardInterrupt
         return fits(*arguments)
 
-    monkeypatch.setattr(Refits, "fits", interrupted)
+    monkeypatch.setattr(Refits, "solve", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jl.bootstrap(X, Y, key=0, n_resamples=10**6)
     assert len(calls) < 20

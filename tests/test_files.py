@@ -143,8 +143,8 @@ def test_foreign_and_newer_files_say_so():
     for data in archive.getvalue(), single.getvalue(), b"a,b\n1,2\n", pickle.dumps(fitted()), altered(format="other"):
         with pytest.raises(ValueError, match="not a jlogreg file"):
             loaded(data)
-    with pytest.raises(ValueError, match="version 3, newer"):
-        loaded(altered(version=3))
+    with pytest.raises(ValueError, match="version 4, newer"):
+        loaded(altered(version=4))
 
 
 class Trap:

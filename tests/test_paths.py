@@ -7,8 +7,7 @@ from reference import assert_optimal, assert_same_model, logistic_optimum, newto
 
 import jlogreg as jl
 from jlogreg.penalties import l1
-from jlogreg.solvers import roots
-from jlogreg.verbs.runtime import stretches
+from jlogreg.verbs.runtime import fits
 
 slow = pytest.mark.slow
 Cs = np.logspace(-5, 2, 31)
@@ -20,11 +19,12 @@ def assert_within_tol(path, X, y):
         assert fit.converged and gap <= 1e-8 * fit.objective and abs(step).max() < 0.01
 
 
-def test_stretches_come_back_in_the_order_given(monkeypatch):
+def test_segments_come_back_in_the_order_given(monkeypatch):
     X, y = table(900, 6)
-    shuffled, lengths, program = np.random.default_rng(0).permutation(Cs), [], stretches.programs.path
-    monkeypatch.setattr(stretches, "thread_count", lambda _: 2)
-    monkeypatch.setattr(stretches.programs, "path", lambda *given: lengths.append(len(given[2])) or program(*given))
+    shuffled, lengths, program = np.random.default_rng(0).permutation(Cs), [], fits.estimate
+    monkeypatch.setattr(
+        fits, "estimate", lambda *given, **more: lengths.append(len(given[3])) or program(*given, **more)
+    )
     path = jl.path(X, y, shuffled)
     assert lengths == [16, 16] and (shuffled == path.C).all()
     for fit in path:
@@ -40,15 +40,17 @@ def test_a_ridge_path_with_every_level_and_outliers(rows):
     assert_within_tol(jl.path(X, y, Cs), X, y)
 
 
-def test_a_vmap_over_C_reaches_each_optimum_and_fails_bad_lanes_alone():
+def test_a_vmap_over_C_reaches_each_optimum_and_fails_bad_Cs_alone():
     X, y = table()
     given = np.random.default_rng(0).permutation(np.r_[Cs, -1, np.nan, np.inf])
     with jax.enable_x64(True):
-        fits = jax.tree.map(np.asarray, jax.vmap(lambda C: jl.fit(X, y, C=C))(given))
-    assert ((fits.status == jl.Status.INVALID_INPUT) == ~(given > 0)).all() and np.isnan(fits.coef[~(given > 0)]).all()
-    assert_within_tol(fits[given > 0], X, y)
+        found = jax.tree.map(np.asarray, jax.vmap(lambda C: jl.fit(X, y, C=C))(given))
+    assert ((found.status == jl.Status.INVALID_INPUT) == ~(given > 0)).all() and np.isnan(
+        found.coef[~(given > 0)]
+    ).all()
+    assert_within_tol(found[given > 0], X, y)
     cold = jl.path(X, y, Cs, warm_start=False)
-    assert fits.n_iter.sum() < cold.n_iter.sum()
+    assert found.n_iter.sum() < cold.n_iter.sum()
 
 
 @slow
@@ -88,17 +90,6 @@ def test_an_invalid_C_fails_alone_on_a_wide_lasso_path():
         path = jax.tree.map(np.asarray, path)
     assert path.status[1] == jl.Status.INVALID_INPUT
     assert_optimal(path[::2], X, y, 1)
-
-
-def test_an_updated_root_inverts_the_new_face():
-    rng = np.random.default_rng(0)
-    columns = rng.normal(size=(40, 12)) * 10 ** rng.uniform(-2, 2, 12)
-    matrix, (old, new) = columns.T @ columns, rng.random((2, 12)) < 0.6
-    assert (old & ~new).any() and (new & ~old).any()
-    with jax.enable_x64(True):
-        root = roots.inverse_root((matrix * old * old[:, None])[None], np.float64(1e-15), 1.0)[0][0]
-        root = np.asarray(roots.moved_to(root, jax.numpy.asarray(matrix), old, new, 0.0))
-    np.testing.assert_allclose((root.T @ root)[np.ix_(new, new)], np.linalg.inv(matrix[np.ix_(new, new)]), rtol=1e-7)
 
 
 @pytest.mark.parametrize(

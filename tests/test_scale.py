@@ -15,6 +15,7 @@ from reference import assert_optimal, assert_same_model, central_difference, log
 from scipy import sparse
 
 import jlogreg as jl
+from jlogreg.solvers.batching import blocks
 from jlogreg.verbs.runtime import progress
 
 slow = pytest.mark.slow
@@ -134,20 +135,24 @@ def test_bad_batches_are_refused():
         jl.fit_batches([(X, y), (X * np.nan, y)], solver=adam)
 
 
-def test_long_work_shows_a_bar_and_stops_on_ctrl_c(monkeypatch, capsys, request):
+@pytest.fixture
+def ctrl_c():
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts by ignoring it.
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
+def test_long_work_shows_a_bar_and_stops_on_ctrl_c(monkeypatch, capsys, ctrl_c):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
-    visit, visits = progress._Watcher.visit, []
+    visit, visits = progress.Progress.__call__, []
 
     def interrupt_once(watcher, counts):
         visits.append(counts)
         if len(visits) == 3:
-            assert threading.current_thread() is not threading.main_thread()
             os.kill(os.getpid(), signal.SIGINT)
         return visit(watcher, counts)
 
-    monkeypatch.setattr(progress._Watcher, "visit", interrupt_once)
+    monkeypatch.setattr(progress.Progress, "__call__", interrupt_once)
     for show in (True, False):
         visits.clear()
         with pytest.raises(KeyboardInterrupt):
@@ -160,15 +165,15 @@ def test_long_work_shows_a_bar_and_stops_on_ctrl_c(monkeypatch, capsys, request)
     [jl.cross_validate, pytest.param(partial(jl.bootstrap, key=0, n_resamples=3), marks=slow)],
     ids=["folds", "resamples"],
 )
-def test_ctrl_c_stops_the_workers_of_resampling(verb, monkeypatch):
-    visits, visit, threads = itertools.count(), progress._Watcher.visit, threading.active_count()
+def test_ctrl_c_stops_the_workers_of_resampling(verb, monkeypatch, ctrl_c):
+    visits, visit, threads = itertools.count(), blocks._iterate, threading.active_count()
 
-    def interrupt_once(watcher, counts):
+    def interrupt_once(*arguments):
         if next(visits) == 2000:  # By then the pool has finished starting its threads.
             os.kill(os.getpid(), signal.SIGINT)
-        return visit(watcher, counts)
+        return visit(*arguments)
 
-    monkeypatch.setattr(progress._Watcher, "visit", interrupt_once)
+    monkeypatch.setattr(blocks, "_iterate", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         verb(X, y, Cs=[1.0], solver=jl.solvers.gradient_descent(1e-12), max_iter=4_000_000)
     assert next(visits) < 20_000

@@ -13,7 +13,7 @@ from reference import assert_same_model, logistic_optimum, table
 from scipy import special
 
 import jlogreg as jl
-from jlogreg.solvers import driver
+from jlogreg.solvers import loop
 
 X, y = table()
 
@@ -201,9 +201,9 @@ def scaled(z, y, factor):
 )
 def test_new_values_compile_nothing(call, monkeypatch):
     chex.clear_trace_counter()
-    counted = chex.assert_max_traces(driver.verdict, n=1)
+    counted = chex.assert_max_traces(loop.convergence_test, n=1)
     traces = []
-    monkeypatch.setattr(driver, "verdict", lambda *arguments: traces.append(1) or counted(*arguments))
+    monkeypatch.setattr(loop, "convergence_test", lambda *arguments: traces.append(1) or counted(*arguments))
     jax.clear_caches()
     for k in range(3):
         assert call(k).converged.all()
@@ -211,7 +211,7 @@ def test_new_values_compile_nothing(call, monkeypatch):
 
 
 def test_tables_of_similar_length_compile_at_most_twice(monkeypatch):
-    traces, verdict = [], driver.verdict
-    monkeypatch.setattr(driver, "verdict", lambda *arguments: traces.append(1) or verdict(*arguments))
+    traces, test = [], loop.convergence_test
+    monkeypatch.setattr(loop, "convergence_test", lambda *arguments: traces.append(1) or test(*arguments))
     assert all(jl.fit(*table(rows, 13)).converged for rows in range(500, 550))
     assert 1 <= len(traces) <= 2

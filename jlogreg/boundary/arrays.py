@@ -20,7 +20,7 @@ def namespace(*arrays: Any) -> Any:
 
 
 class Rules:
-    """Raises at once on known values. On traced ones it gathers a flag, which makes the lane fail."""
+    """Raises at once on known values. On traced ones it gathers a flag, which makes that fit fail."""
 
     def __init__(self) -> None:
         self.valid: Any = np.True_

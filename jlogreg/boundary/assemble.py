@@ -21,9 +21,9 @@ from jlogreg.links import Link
 from jlogreg.problem.design import Design
 from jlogreg.problem.objective import Problem
 from jlogreg.problem.ordinal import Thresholds
-from jlogreg.solvers.base import Solver
-from jlogreg.solvers.driver import Method
-from jlogreg.solvers.verdict import default_tol
+from jlogreg.solvers.convergence.tolerances import default_tol
+from jlogreg.solvers.interface import Method, Solver
+from jlogreg.solvers.strategy import forced_choices
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Task(NamedTuple):
     schema: Schema
     link: Link
     absent: list[Any]
+    n_rows: int  # Before padding.
 
 
 def read_task(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False) -> Task:
@@ -68,11 +69,11 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     """The task with its data in place, and the default loss and penalty. `drop_first` makes reference levels."""
     extras = {f"row_data{jax.tree_util.keystr(key)}": leaf for key, leaf in jax.tree.leaves_with_path(model.row_data)}
     frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset, **extras)
-    spread = sharding.is_spread(X)
-    if spread:
+    sharded = sharding.is_sharded(X)
+    if sharded:
         by_row = {name: sharding.gathered(getattr(model, name)) for name in ("sample_weight", "offset", "row_data")}
         X, y, model = sharding.on_auto_mesh(X), sharding.gathered(y), replace(model, **by_row)
-    in_place = spread or isinstance(X, Stream)
+    in_place = sharded or isinstance(X, Stream)
     X = X if in_place else frames.read_table(X)
     count, rules, dtype = X.shape[0], Rules(), call.dtype
     if count == 0:
@@ -128,15 +129,15 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
         one_vs_rest=not binary and model.multiclass == "ovr",
     )
     schema = Schema(Classes.of(rows.classes), encoding, "binary" if binary else model.multiclass, offset is not None)
-    problem = sharding.placed_like(X, problem) if spread and call.plain else problem
-    return Task(problem, schema, links.logit, rows.absent)
+    problem = sharding.placed_like(X, problem) if sharded and call.plain else problem
+    return Task(problem, schema, links.logit, rows.absent, count)
 
 
 def _build_design(X: Any, names: Any, rows: Rows, length: int, intercept: bool, call: Call, rules: Rules) -> Design:
     if isinstance(X, Stream):
         return X.survey(rows.weights, intercept, call.dtype)
-    if sharding.is_spread(X) and call.plain:
-        return features.build_spread(X, rows, intercept, call.dtype)
+    if sharding.is_sharded(X) and call.plain:
+        return features.build_sharded(X, rows, intercept, call.dtype)
     if frames.is_sparse(X):
         return build_sparse(X, names, rows, length, intercept, call.dtype, rules)
     return features.build_design(X, names, rows, length, intercept, call.dtype, rules)
@@ -174,7 +175,7 @@ def with_functions(task: Task, model: Model, call: Call) -> Task:
 
 
 def check_solver(solver: Solver, problem: Problem) -> None:
-    if solver.needs_smooth and not problem.smooth:
+    if solver._needs_smooth and not problem.smooth:
         what = "a nonsmooth penalty such as L1" if problem.bounds is None else "bounds"
         raise ValueError(
             f"This solver (optax, or normalised steps) takes no proximal steps, so it cannot honour {what}. "
@@ -190,11 +191,11 @@ def read_method(model: Model, dtype: Any) -> Method:
     most: Any = solver.default_max_iter if model.max_iter is None else model.max_iter
     if namespace(most) is np:
         most = np.asarray(min(check_count("max_iter", np.asarray(most)[()], 0), 2**30))
-    return Method(solver, tol.astype(dtype), most.astype(np.int32))
+    return Method(solver, tol.astype(dtype), most.astype(np.int32), forced_choices())
 
 
 def read_C(name: str, C: Any, ndim: int, dtype: Any) -> Any:
-    """Positive numbers. A traced one that is not fails its lane later."""
+    """Positive numbers. A traced one that is not fails its own fit later."""
     array = as_numbers(name, C)
     if array.ndim != ndim or array.size == 0:
         wanted = "one number; for several, use jl.path" if ndim == 0 else "a count, or a 1-D array of at least one C"

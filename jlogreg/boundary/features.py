@@ -33,7 +33,7 @@ def build_design(
     """Rows of weight 0 may hold anything. Known ones are blanked; `length` is the padded number of rows."""
     if isinstance(X, np.ndarray) and rows.settled:
         return _from_known(X, names, rows.live, length, intercept, dtype)
-    # Nothing here depends on traced weights, so lanes that differ in their weights share one design.
+    # Nothing here depends on traced weights, so fits that differ in their weights share one design.
     usable = finite_rows(X)
     rules.require(usable if rows.live is None else usable | ~rows.live, "X must be finite, but it has NaN or inf.")
     if isinstance(X, np.ndarray):
@@ -43,7 +43,7 @@ def build_design(
     )
 
 
-def build_spread(X: jax.Array, rows: Rows, intercept: bool, dtype: Any) -> Dense:
+def build_sharded(X: jax.Array, rows: Rows, intercept: bool, dtype: Any) -> Dense:
     """Each device centres and scales its own rows."""
     if not (X.ndim == 2 and (jnp.issubdtype(X.dtype, jnp.floating) or X.dtype.kind in "biu")):
         raise ValueError(f"X must be a 2-D array of real numbers, but it is {X.dtype} of shape {X.shape}.")

@@ -10,6 +10,8 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jlogreg import links, losses
+from jlogreg._jax.staging import Staged
+from jlogreg._jax.tracing import eagerly
 from jlogreg._terms import as_pytree
 from jlogreg.boundary.arrays import Rules, traced
 from jlogreg.boundary.keywords import Model
@@ -19,10 +21,9 @@ from jlogreg.boundary.tracing import in_dtype, stage_checked
 from jlogreg.links import Link
 from jlogreg.losses import Loss
 from jlogreg.problem.objective import Problem
-from jlogreg.problem.staging import Staged
-from jlogreg.solvers.base import Solver
 from jlogreg.solvers.first_order import from_optax
-from jlogreg.solvers.second_order import Newton
+from jlogreg.solvers.interface import Solver
+from jlogreg.solvers.newton_cg.solver import Newton
 
 _PROBED_ROWS = 64
 
@@ -90,7 +91,7 @@ def check_label_coding(problem: Problem) -> Any:
     row_data = jax.tree.map(lambda leaf: leaf[rows], problem.row_data)
     scores = problem.first_part().n_scores
     z = 3 * np.cos(np.arange(scores * len(rows), dtype=problem.dtype)).reshape(len(rows), scores)
-    with nullcontext() if traced(problem.loss, row_data) else jax.core.eval_context():
+    with nullcontext() if traced(problem.loss, row_data) else eagerly():
         flat = _ignores_zeros(problem.loss, z, row_data)
     rules = Rules()
     rules.require(

@@ -5,6 +5,7 @@ import math
 MOST_CLASSES = 20_000
 MOST_PROXIMAL_WEIGHTS = 2_000
 MOST_BYTES = 4 * 2**30
+CHUNK_ENTRIES = 2**22  # Of a working array, where NumPy goes through rows or clusters a part at a time.
 
 
 def check_size(what: str, shape: tuple[int, ...], cure: str) -> None:

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlogreg import links
+from jlogreg._jax.staging import Staged
 from jlogreg._terms import static
 from jlogreg.boundary.arrays import traced
 from jlogreg.boundary.tracing import in_dtype, stage_checked
 from jlogreg.links import Link, LogPair
-from jlogreg.problem.staging import Staged
 
 _PROBES = (-9.0, -4.0, -2.0, -0.9, -0.3, 0.0, 0.1, 0.45, 0.8, 1.5, 3.0, 7.0)
 
@@ -68,19 +68,19 @@ class _Frozen:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A traced program cannot be pickled. So the function is, to be traced again and then recognised."""
-        first = self.first_lane()
+        first = self.first_of_batch()
         function = jax.tree.unflatten(self.source.structure, first.versions[max(self.versions)].parameters)
         leaves = {name: list(map(np.asarray, jax.tree.leaves(staged))) for name, staged in self.versions.items()}
         state = function, leaves, probe(first)
         _thaw(*state)  # Better to fail now than when the file is needed.
         return _thaw, state
 
-    def first_lane(self) -> "_Frozen":
+    def first_of_batch(self) -> "_Frozen":
         def of(staged: Staged) -> Staged:
             leaves, structure = jax.tree.flatten(staged)
             inputs = staged.program.jaxpr.invars[:-1]
-            lanes = [np.ndim(leaf) - given.aval.ndim for leaf, given in zip(leaves, inputs, strict=True)]
-            return jax.tree.unflatten(structure, [np.asarray(x)[(0,) * n] for x, n in zip(leaves, lanes, strict=True)])
+            extra = [np.ndim(leaf) - given.aval.ndim for leaf, given in zip(leaves, inputs, strict=True)]
+            return jax.tree.unflatten(structure, [np.asarray(x)[(0,) * n] for x, n in zip(leaves, extra, strict=True)])
 
         return replace(self, versions={name: of(staged) for name, staged in self.versions.items()})
 
@@ -101,6 +101,6 @@ def _thaw(function: Callable[[Any], LogPair], leaves: dict[str, list[np.ndarray]
             raise changed
         versions[name] = jax.tree.unflatten(structure, kept)
     frozen = _Frozen(versions, _Source(jax.tree.structure(function)))
-    if not same_probes(probe(frozen.first_lane()), probes):
+    if not same_probes(probe(frozen.first_of_batch()), probes):
         raise changed
     return frozen

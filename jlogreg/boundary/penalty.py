@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlogreg import penalties
-from jlogreg._kinks import Custom
 from jlogreg._named import Features, NamedPenalty
+from jlogreg._nonsmooth import Custom
 from jlogreg._terms import per_weight
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace, traced
 from jlogreg.boundary.functions import as_function
@@ -40,13 +40,13 @@ def read_penalty(penalty: Any, features: Features, shape: tuple[int, ...], bound
     if not isinstance(penalty, Penalty):
         penalty = Penalty(as_function("penalty", penalty, "jl.penalties (for none, pass C=inf)"))
     penalty, coef = in_dtype(penalty, dtype), jax.ShapeDtypeStruct(shape, dtype)
-    if (kinks := penalty.kinks) is not None:
-        kinks.check_shapes(coef)
-        if bounded and (kinks.groups is not None or kinks.custom is not None):
-            name = "group_lasso" if kinks.custom is None else "a penalty from jl.penalties.proximal"
+    if (part := penalty.nonsmooth) is not None:
+        part.check_shapes(coef)
+        if bounded and (part.groups is not None or part.custom is not None):
+            name = "group_lasso" if part.custom is None else "a penalty from jl.penalties.proximal"
             raise ValueError(f"bounds cannot be combined with {name}: the two together have no known proximal step.")
-        if kinks.custom is not None:
-            penalty = replace(penalty, kinks=replace(kinks, custom=_read_custom(kinks.custom, coef)))
+        if part.custom is not None:
+            penalty = replace(penalty, nonsmooth=replace(part, custom=_read_custom(part.custom, coef)))
     return penalty if penalty.builtin else replace(penalty, smooth=stage_checked("penalty", penalty.smooth, coef))
 
 

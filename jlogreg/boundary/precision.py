@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
+from jlogreg._jax.scoped import scoped
+from jlogreg._jax.tracing import is_plain
 from jlogreg._terms import standard_promotion
-from jlogreg.boundary.scoped import scoped
 from jlogreg.boundary.tracing import in_dtype
 
 Result = TypeVar("Result")
@@ -60,13 +60,6 @@ def run_in(dtype: Any, work: Callable[[Call], Result]) -> Result:
             call = call._replace(dtype=_read_dtype(dtype))
         x64 = np.float64 in (call.dtype, jax.dtypes.canonicalize_dtype(np.float64))
         return scoped(lambda: work(call), _Settings(x64))
-
-
-def is_plain() -> bool:
-    # Concrete arguments prove nothing: an enclosing `jit` traces operations on them all the same.
-    current = get_opaque_trace_state()
-    with jax.core.eval_context():
-        return bool(current == get_opaque_trace_state())
 
 
 def _read_dtype(dtype: Any) -> np.dtype[Any]:

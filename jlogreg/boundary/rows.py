@@ -20,7 +20,7 @@ class Rows(NamedTuple):
 
     @property
     def settled(self) -> bool:
-        """Whether rows of weight 0 are out for good. Traced ones have derivatives, and differ by lane."""
+        """Whether rows of weight 0 are out for good. Traced ones have derivatives, and differ within a `vmap`."""
         return self.live is None or not traced(self.weights)
 
 

@@ -1,4 +1,4 @@
-"""Rows that are spread over devices, or over machines, by JAX's own sharding."""
+"""Rows that are sharded over devices, or over machines, by JAX's own sharding."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jlogreg.boundary.precision import is_plain
+from jlogreg._jax.tracing import is_plain
 from jlogreg.problem.objective import Problem
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 
-def is_spread(array: Any) -> bool:
+def is_sharded(array: Any) -> bool:
     """Whether it is a finished JAX array of which no device holds all."""
     known = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
     return known and isinstance(array.sharding, NamedSharding) and not array.is_fully_replicated
@@ -40,7 +40,7 @@ def gathered(tree: Any) -> Any:
     """Labels and the like are small beside X. Every process reads all of them, and so finds the same classes."""
 
     def whole(leaf: Any) -> Any:
-        if not is_spread(leaf) or leaf.is_fully_addressable:
+        if not is_sharded(leaf) or leaf.is_fully_addressable:
             return leaf
         from jax.experimental.multihost_utils import process_allgather
 
@@ -54,8 +54,8 @@ def placed_like(X: jax.Array, problem: Problem) -> Problem:
     sharding = cast(NamedSharding, X.sharding)
 
     def place(tree: Any, axis: int) -> Any:
-        spread = NamedSharding(sharding.mesh, PartitionSpec(*[None] * axis, sharding.spec[0]))
-        return jax.tree.map(lambda leaf: jax.make_array_from_callback(leaf.shape, spread, leaf.__getitem__), tree)
+        sharded = NamedSharding(sharding.mesh, PartitionSpec(*[None] * axis, sharding.spec[0]))
+        return jax.tree.map(lambda leaf: jax.make_array_from_callback(leaf.shape, sharded, leaf.__getitem__), tree)
 
     targets, offset = place((problem.targets, problem.offset), 1)
     weights, row_data = place((problem.weights, problem.row_data), 0)

@@ -39,7 +39,7 @@ def build_sparse(X: Any, names: Any, rows: Rows, length: int, intercept: bool, d
     return Sparse(
         centre=((centre + shift * scale) * intercept).astype(dtype),
         scale=scale,
-        extent=extent,
+        max_abs=extent,
         by_row=_pieces(row_values, X, length, dtype),
         by_column=_pieces(values, by_column, len(counts), dtype),
         shift=shift.astype(dtype),

@@ -19,11 +19,10 @@ _PASS_ENTRIES = 2**20
 
 
 class Stream:
-    """Holds no features, only a way to read them. After `survey` it gives the rows of a design, and its products."""
+    """Holds no features, only a way to read them. After `survey` it gives the rows of a design."""
 
     def __init__(self, read: Callable[[], Iterable[np.ndarray]], shape: tuple[int, int], encoding: Any, array: Any):
         self._read, self.shape, self.encoding, self._array = read, shape, encoding, array
-        self.token: Any = None
 
     def survey(self, weights: np.ndarray, intercept: bool, dtype: Any) -> Streamed:
         """One pass that checks the rows of positive weight, and finds each column's mean and deviation."""
@@ -43,8 +42,9 @@ class Stream:
         self._centre = (self._mean * intercept).astype(dtype)
         size = np.sqrt(variance + (not intercept) * self._mean**2)
         self._scale = np.where(size > 0, size, 1).astype(dtype)
-        extent = np.r_[np.maximum(high - self._centre, self._centre - low) / self._scale, intercept].astype(dtype)
-        return Streamed(self._centre, self._scale, extent, self.token, self.shape[0])
+        max_abs = np.r_[np.maximum(high - self._centre, self._centre - low) / self._scale, intercept].astype(dtype)
+        mean = ((self._mean - self._centre) / self._scale).astype(dtype)
+        return Streamed(self._centre, self._scale, max_abs, mean, self._blocks, self.shape[0])
 
     def minibatches(self, size: int, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """One epoch of `(row numbers, rows of the design)`: shuffled from an array, in order from an iterable."""
@@ -62,23 +62,6 @@ class Stream:
                 waiting, first = waiting[size:], first + size
         if len(waiting):
             yield np.arange(first, self.shape[0]), waiting
-
-    def scores(self, theta: np.ndarray) -> np.ndarray:
-        return np.concatenate([theta @ block.T for _, block in self._blocks()], axis=1)
-
-    def pull_back(self, by_row: np.ndarray) -> Any:
-        return sum(by_row[:, rows] @ block for rows, block in self._blocks())
-
-    def squares(self, weights: np.ndarray) -> Any:
-        return sum(weights[:, rows] @ block**2 for rows, block in self._blocks())
-
-    def gram(self, weights: np.ndarray) -> Any:
-        return sum(np.stack([(block.T * w) @ block for w in weights[:, rows]]) for rows, block in self._blocks())
-
-    def moments(self, share: np.ndarray) -> Any:
-        origin = (self._mean - self._centre) / self._scale
-        shifted = ((share[rows], block[:, :-1] - origin) for rows, block in self._blocks())
-        return sum(np.stack([w @ columns, w @ columns**2]) for w, columns in shifted)
 
     def _pieces(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         start = 0

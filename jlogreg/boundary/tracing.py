@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlogreg.problem.staging import Staged, stage
+from jlogreg._jax.staging import Staged, stage
 
 _FORMS = {
     "loss": "def loss(z, y):  # one row; (z, y, row) with row_data\n        return jnp.logaddexp(0, z) - y * z",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 from jax.typing import ArrayLike
 
 if TYPE_CHECKING:
@@ -12,3 +13,4 @@ if TYPE_CHECKING:
 Table: TypeAlias = "ArrayLike | Sequence[Sequence[float]] | IntoDataFrame | sparray | spmatrix"
 PerRow: TypeAlias = "ArrayLike | Sequence[Any] | IntoSeries | IntoDataFrame"
 Grid: TypeAlias = "int | ArrayLike | Sequence[float]"
+Result: TypeAlias = "np.ndarray | Any"  # A tracer under a transformation. Naming that would make each caller narrow it.

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-VERSION = 2
+VERSION = 3
 _MARK = "jlogreg"
 
 

@@ -59,6 +59,8 @@ def _fit(fit: Fit) -> Any:
     yield _are("f", leading, fit.C, fit.objective) and _are("i", leading, fit.status, fit.n_iter)
     yield _are("f", (*leading, *schema.class_axis, _features(schema, fit.coef)), fit.coef)
     yield _are("f", leading + schema.intercept_shape, fit.intercept)
+    if any(part is not None for part in (fit.gap, fit.n_hessian_products, fit.n_factorizations)):
+        yield _are("f", leading, fit.gap) and _are("i", leading, fit.n_hessian_products, fit.n_factorizations)
     yield np.isin(fit.status, list(Status)).all()
 
 

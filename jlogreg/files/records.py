@@ -23,7 +23,7 @@ from jlogreg.verbs.inference.separation import Separation
 from jlogreg.verbs.results.fit import Fit
 
 # These names, and the fields of the types, are the format: changing one needs a new version. A field that
-# version 1 lacks has a default, which says what its files meant.
+# an earlier one lacks has a default, which says what its files meant.
 RESULTS: dict[str, type] = {
     "Fit": Fit,
     "CrossValidation": CrossValidation,
@@ -106,7 +106,7 @@ def from_json(node: Any, arrays: dict[str, np.ndarray], link: Any) -> Any:
 
 
 def _shared_link(fit: Fit) -> Link:
-    """The one link of all lanes."""
+    """The one link of all its fits."""
     first = jax.tree.map(lambda leaf: np.asarray(leaf)[(0,) * np.ndim(fit.C)], fit.link)
     for every, one in zip(jax.tree.leaves(fit.link), jax.tree.leaves(first), strict=True):
         if not np.array_equal(every, np.broadcast_to(one, np.shape(every)), equal_nan=True):

@@ -12,7 +12,7 @@ import numpy as np
 
 from jlogreg.boundary.arrays import namespace, traced
 from jlogreg.boundary.features import padded_length
-from jlogreg.links import Link, log_probabilities
+from jlogreg.links import Link, compiled_log_probabilities
 
 
 class Reading(NamedTuple):
@@ -20,17 +20,19 @@ class Reading(NamedTuple):
 
     link: Link
     multiclass: str
-    lanes: int = 0  # How many of the scores' leading axes the link's parameters have too.
+    batch_ndim: int = 0  # How many of the scores' leading axes the link's parameters have too.
 
     def log_probabilities(self, z: Any) -> Any:
         """`(..., n, K)`."""
         if traced(z, self.link):
-            return log_probabilities(self.link, z, self.multiclass, self.lanes)
+            return compiled_log_probabilities(self.link, z, self.multiclass, self.batch_ndim)
         # Padding lets calls of any length share a few compiled programs.
         axis = z.ndim - (1 if self.multiclass == "binary" else 2)
         rows = z.shape[axis]
         padded = z.take(np.arange(padded_length(rows)), axis, mode="clip")
-        return np.asarray(log_probabilities(self.link, padded, self.multiclass, self.lanes))[..., :rows, :]
+        return np.asarray(compiled_log_probabilities(self.link, padded, self.multiclass, self.batch_ndim))[
+            ..., :rows, :
+        ]
 
     def ranks(self, z: Any) -> Any:
         """What orders the rows for each class, `(..., K, n)`; of two classes, for the positive one alone."""

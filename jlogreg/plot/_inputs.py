@@ -1,13 +1,16 @@
 """Reading what is to be plotted. Every plot checks its input before it opens a figure."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 
 from jlogreg.boundary.arrays import traced
 from jlogreg.verbs.results.fit import Fit
+
+T = TypeVar("T")
+Several: TypeAlias = T | Sequence[T] | Mapping[Any, T]  # One, a list, or a dict by name.
 
 
 def read_result(name: str, result: Any, leading: int, wanted: str) -> Fit:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,7 +14,7 @@ from jlogreg import losses as loss_library
 from jlogreg.boundary.arrays import as_numbers
 from jlogreg.boundary.precision import call_in
 from jlogreg.plot._canvas import colours, legend, one_axes
-from jlogreg.plot._inputs import read_named
+from jlogreg.plot._inputs import Several, read_named
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,10 +22,28 @@ if TYPE_CHECKING:
 _POINTS = 401
 
 
-def losses(losses: Any = None, *, y: float = 1.0, span: Any = (-3.0, 3.0), ax: Any = None) -> Axes:
-    """Plot the loss of one row with target `y` against its score, over `span`.
+def losses(
+    losses: Several[Callable[..., Any]] | None = None,
+    *,
+    y: float = 1.0,
+    span: tuple[float, float] = (-3.0, 3.0),
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the loss of one row against its score.
 
-    `losses` is one of `jl.losses` or a function `(z, y) -> scalar`, a list, or a dict by name.
+    Args:
+        losses: One of `jl.losses` or a function `(z, y) -> scalar`, a list, or a dict by name.
+        y: The target, within [0, 1].
+        span: The lowest and highest score.
+        ax: Where to draw, instead of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError, TypeError: If a loss cannot be evaluated on one score, or is nowhere finite.
+
+    >>> ax = losses({"mine": lambda z, y: (z - y) ** 2})
     """
     if isinstance(y, str) or not isinstance(y, numbers.Real):
         raise TypeError(f"y must be one number within [0, 1], but it is {y!r}.")
@@ -48,10 +67,23 @@ def losses(losses: Any = None, *, y: float = 1.0, span: Any = (-3.0, 3.0), ax: A
     return ax
 
 
-def links(links: Any = None, *, span: Any = (-5.0, 5.0), ax: Any = None) -> Axes:
-    """Plot the probability against the score, over `span`.
+def links(
+    links: Several[Callable[..., Any]] | None = None, *, span: tuple[float, float] = (-5.0, 5.0), ax: Axes | None = None
+) -> Axes:
+    """Plot the probability against the score.
 
-    `links` is one of `jl.links` or a function `z -> p`, a list, or a dict by name.
+    Args:
+        links: One of `jl.links` or a function `z -> p`, a list, or a dict by name.
+        span: The lowest and highest score.
+        ax: Where to draw, instead of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError, TypeError: If a link cannot be evaluated on one score, or is nowhere finite.
+
+    >>> ax = links(jax.nn.sigmoid)
     """
     if links is None:
         links = [link_library.logit, link_library.probit, link_library.cloglog, link_library.cauchit]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,13 +20,32 @@ _LONGEST_NAME = 40
 
 
 def coefficients(
-    table: Inference | OddsRatios, *, intercept: bool = False, feature_names: Any = None, ax: Any = None
+    table: Inference | OddsRatios,
+    *,
+    intercept: bool = False,
+    feature_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Plot each estimate of `jl.infer` with its interval, or those of its `odds_ratios()` on a logarithmic axis.
+    """Plot each estimate with its interval. With softmax, each class but the first has a colour.
 
-    `intercept=True` adds the intercept or the thresholds. With softmax, each class but the first has a colour.
-    An interval with no end, or beyond the range of floats, runs to the edge and ends in an arrow.
-    One that is NaN says so.
+    An interval with no end, or beyond the range of floats, runs to the edge and ends in an arrow. One that is NaN
+    says so.
+
+    Args:
+        table: The result of `jl.infer`, or its `odds_ratios()`, which get a logarithmic axis.
+        intercept: Whether to add the intercept or the thresholds.
+        feature_names: Instead of the frame's, or of positions.
+        ax: Where to draw, instead of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError, TypeError: If `table` is something else, or has too many intervals to read.
+
+    >>> import jlogreg as jl
+    >>> X, y = jl.datasets.iris().X[50:, 2:], jl.datasets.iris().y[50:]
+    >>> ax = coefficients(jl.infer(X, y).odds_ratios())
     """
     if not isinstance(table, Inference | OddsRatios):
         raise TypeError(f"table must be a result of jl.infer or its odds_ratios(), but it is {type(table).__name__}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_count
 from jlogreg.boundary.precision import call_in
+from jlogreg.boundary.types import PerRow, Table
 from jlogreg.metrics.formulas import area
 from jlogreg.metrics.inputs import read_predictions, scores_of
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
-from jlogreg.plot._inputs import read_named, read_result
+from jlogreg.plot._inputs import Several, read_named, read_result
 from jlogreg.verbs.cross_validation.result import CrossValidation
+from jlogreg.verbs.results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,12 +36,33 @@ class _Curve(NamedTuple):
 
 
 def roc(
-    fits: Any, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None, label: Any = None, ax: Any = None
+    fits: Several[Fit | CrossValidation],
+    X: Table,
+    y: PerRow,
+    *,
+    sample_weight: PerRow | None = None,
+    offset: PerRow | None = None,
+    label: Hashable = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Plot the ROC curve of one fit, a list, or a dict by name, with its area. Tied scores make a sloping line.
+    """Plot ROC curves, with their areas. Tied scores make a sloping line.
 
-    A result of `jl.cross_validate` stands for its out-of-fold scores at the best C. With more than two classes,
-    each is drawn against the rest, unless `label` chooses one.
+    Args:
+        fits: One fit, a list, or a dict by name. A result of `jl.cross_validate` stands for its out-of-fold scores at
+            the best C.
+        X, y, sample_weight, offset: The rows to judge on, as in `jl.fit`.
+        label: With more than two classes, the one to draw. Otherwise each is drawn against the rest.
+        ax: Where to draw, instead of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError, TypeError: On bad input, or if `y` lacks a class that is to be drawn.
+
+    >>> import jlogreg as jl
+    >>> X, y = jl.datasets.iris().X[50:, 2:], jl.datasets.iris().y[50:]
+    >>> ax = roc(jl.fit(X, y), X, y)
     """
     curves = _read_curves(fits, X, y, sample_weight, offset, label)
     for curve in curves:
@@ -55,19 +79,33 @@ def roc(
 
 
 def calibration(
-    fits: Any,
-    X: Any,
-    y: Any,
+    fits: Several[Fit | CrossValidation],
+    X: Table,
+    y: PerRow,
     *,
     bins: int = 10,
-    sample_weight: Any = None,
-    offset: Any = None,
-    label: Any = None,
-    ax: Any = None,
+    sample_weight: PerRow | None = None,
+    offset: PerRow | None = None,
+    label: Hashable = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Plot how often a class occurs against its predicted probability, in `bins` of about equal weight.
+    """Plot how often a class occurs against its predicted probability.
 
-    Bars are 95% Wilson intervals that take each row as one observation. The other arguments are as in `roc`.
+    Bars are 95% Wilson intervals that take each row as one observation.
+
+    Args:
+        fits, X, y, sample_weight, offset, label, ax: As in `roc`.
+        bins: How many, of about equal weight.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError, TypeError: On bad input.
+
+    >>> import jlogreg as jl
+    >>> X, y = jl.datasets.iris().X[50:, 2:], jl.datasets.iris().y[50:]
+    >>> ax = calibration(jl.fit(X, y), X, y, bins=5)
     """
     bins = check_count("bins", bins, 1)
     curves = _read_curves(fits, X, y, sample_weight, offset, label)

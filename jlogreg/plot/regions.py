@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -12,6 +12,7 @@ from jlogreg.boundary.arrays import as_array
 from jlogreg.boundary.features import refuse_non_finite
 from jlogreg.boundary.frames import Encoding, check_aligned, read_features
 from jlogreg.boundary.labels import read_labels
+from jlogreg.boundary.types import PerRow, Table
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.plot._inputs import read_names, read_result
 from jlogreg.verbs.results.fit import Fit
@@ -26,18 +27,33 @@ _MARKERS = "os^vDP<>Xp"
 
 def decision_regions(
     fit: Fit,
-    X: Any,
-    y: Any,
+    X: Table,
+    y: PerRow,
     *,
-    held_out: Any = None,
+    held_out: PerRow | tuple[Table, PerRow] | None = None,
     feature_map: Callable[[Any], Any] | None = None,
-    feature_names: Any = None,
-    ax: Any = None,
+    feature_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Colour the plane of two features by `fit.predict`, and draw the rows of `X` in the colours of `y`.
 
-    `held_out` rings points: a mask or row numbers of `X`, or further points as `(X_test, y_test)`.
-    `feature_map` turns the two columns into those that the model was fitted on. It is given a frame if `X` is one.
+    Args:
+        fit: One fit, without an offset.
+        X, y: `(n, 2)` numbers, and their labels.
+        held_out: Points to ring: a mask or row numbers of `X`, or further points as `(X_test, y_test)`.
+        feature_map: Turns the two columns into those that the model was fitted on. It is given a frame if `X` is one.
+        feature_names: Instead of the frame's, or of positions.
+        ax: Where to draw, instead of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError, TypeError: If two columns of numbers do not decide the predictions.
+
+    >>> import jlogreg as jl
+    >>> X, y = jl.datasets.iris().X[50:, 2:], jl.datasets.iris().y[50:]
+    >>> ax = decision_regions(jl.fit(X, y), X, y)
     """
     fit = read_result("fit", fit, 0, "a single fit")
     if fit.schema.has_offset:
@@ -62,7 +78,7 @@ def decision_regions(
         if feature_map is None:
             return fit.predict(pixels)
         if columns is not None:
-            backend = nw.get_native_namespace(X)
+            backend = nw.get_native_namespace(X)  # type: ignore[arg-type]
             pixels = nw.from_dict(dict(zip(columns, pixels.T, strict=True)), backend=backend).to_native()  # type: ignore[arg-type]
         mapped = feature_map(pixels)
         if np.shape(mapped)[:1] != (len(pixels),):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jlogreg.boundary.keywords import check_flag
 from jlogreg.boundary.precision import call_in
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
-from jlogreg.plot._inputs import read_named, read_names, read_result
+from jlogreg.plot._inputs import Several, read_named, read_names, read_result
 from jlogreg.verbs.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -21,11 +21,26 @@ if TYPE_CHECKING:
 _MESH = 81
 
 
-def costs(traces: Any, *, gap: bool = False, ax: Any = None) -> Axes:
-    """Plot the objective against the iteration, for one result of `jl.trace`, a list, or a dict by name.
+def costs(traces: Several[Fit], *, gap: bool = False, ax: Axes | None = None) -> Axes:
+    """Plot the objective against the iteration.
 
-    `gap=True` shows the height above the lowest value of any run, on a logarithmic axis; a gap of 0 is left out.
     A run that climbs far above the starts leaves the picture, and the legend says so.
+
+    Args:
+        traces: One result of `jl.trace`, a list, or a dict by name.
+        gap: Whether to show the height above the lowest value of any run, on a logarithmic axis. A gap of 0 is left
+            out.
+        ax: Where to draw, instead of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError, TypeError: If one is no trace, or with `gap` if their Cs differ.
+
+    >>> import jlogreg as jl
+    >>> X, y = jl.datasets.iris().X[50:, 2:], jl.datasets.iris().y[50:]
+    >>> ax = costs(jl.trace(X, y, steps=5), gap=True)
     """
     names, runs = _read_traces(traces)
     check_flag("gap", gap)
@@ -58,17 +73,34 @@ def costs(traces: Any, *, gap: bool = False, ax: Any = None) -> Axes:
 
 def iterates(
     objective: Callable[[Any, Any], Any],
-    traces: Any,
+    traces: Several[Fit],
     *,
-    features: Any = (0, 1),
-    feature_names: Any = None,
-    ax: Any = None,
+    features: Sequence[int | str] = (0, 1),
+    feature_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw the iterates of binary traces on the contours of `objective`, the function from `jl.objective`.
+    """Draw the iterates of binary traces on the contours of the objective.
 
-    `features` gives the two axes by name or position. The intercept comes after the weights, as "intercept", so
-    the default is the first two weights, or the only weight and the intercept. Any other parameter is held at its
-    value in the lowest iterate. If the runs move it, the picture is only a slice, and its title says so.
+    Any other parameter is held at its value in the lowest iterate. If the runs move it, the picture is only a slice,
+    and its title says so.
+
+    Args:
+        objective: The function from `jl.objective`.
+        traces: One result of `jl.trace`, a list, or a dict by name.
+        features: The two axes, by name or position. The intercept comes after the weights, as "intercept", so the
+            default is the first two weights, or the only weight and the intercept.
+        feature_names: Instead of the frame's, or of positions.
+        ax: Where to draw, instead of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError, TypeError: If the traces have more than two classes, or do not suit `objective`.
+
+    >>> import jlogreg as jl
+    >>> X, y = jl.datasets.iris().X[50:, 2:], jl.datasets.iris().y[50:]
+    >>> ax = iterates(jl.objective(X, y), jl.trace(X, y, steps=5))
     """
     if not callable(objective):
         raise TypeError(f"objective must be the function from jl.objective, but it is {type(objective).__name__}.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,11 +16,25 @@ if TYPE_CHECKING:
 _LABELS = {"loss": "mean loss", "log_loss": "log loss", "error": "error rate", "brier": "Brier score", "auc": "AUC"}
 
 
-def cross_validation(result: CrossValidation, *, ax: Any = None) -> Axes:
+def cross_validation(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
     """Plot the held-out score against C with bars of one standard error, and the training score of the path.
 
     Vertical lines mark `best_C` and `best_C_1se`. Cs that lack a verified fit are red, and do not set the scale.
     Rough scores of approximate leave-one-out are hollow.
+
+    Args:
+        result: The result of `jl.cross_validate`.
+        ax: Where to draw, instead of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        TypeError: If `result` is something else.
+
+    >>> import jlogreg as jl
+    >>> X, y = jl.datasets.iris().X[50:, 2:], jl.datasets.iris().y[50:]
+    >>> ax = cross_validation(jl.cross_validate(X, y))
     """
     if not isinstance(result, CrossValidation):
         raise TypeError(f"result must be the result of jl.cross_validate, but it is {type(result).__name__}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,19 +23,34 @@ _MOST_PANELS = 30
 def path(
     path: Fit | Bootstrap,
     *,
-    feature_names: Any = None,
-    label: Any = None,
+    feature_names: Sequence[str] | None = None,
+    label: Hashable = None,
     max_labels: int = 9,
     level: float = 0.95,
-    ax: Any = None,
-) -> Any:
-    """Plot the weights of `jl.path` against C on a logarithmic axis.
+    ax: Axes | Sequence[Axes] | np.ndarray | None = None,
+) -> Axes | Any:
+    """Plot the weights against C on a logarithmic axis.
 
-    With more than two classes, `label` chooses one; otherwise each gets a panel, and `ax` and the result are arrays.
-    Up to `max_labels` features are named: the first to leave 0, then the largest. The others are grey.
-    If some weights are exactly 0, the top axis counts those that are not.
-    `C=inf` stands apart at the right. Unconverged weights are crosses, never part of a curve.
-    Given the result of `jl.bootstrap` with `Cs`, each named feature gets a band that holds `level` of the resamples.
+    If some weights are exactly 0, the top axis counts those that are not. `C=inf` stands apart at the right.
+    Unconverged weights are crosses, never part of a curve.
+
+    Args:
+        path: The result of `jl.path`, or of `jl.bootstrap` with `Cs`.
+        feature_names: Instead of the frame's, or of positions.
+        label: With more than two classes, the one to draw. Otherwise each gets a panel.
+        max_labels: How many features to name: the first to leave 0, then the largest. The others are grey.
+        level: The share of a bootstrap's resamples within each named feature's band.
+        ax: Where to draw, instead of a new figure: one for each panel.
+
+    Returns:
+        The axes, or an array of them.
+
+    Raises:
+        ValueError, TypeError: If `path` is something else, or has too many classes for a panel each.
+
+    >>> import jlogreg as jl
+    >>> X, y = jl.datasets.iris().X[50:, 2:], jl.datasets.iris().y[50:]
+    >>> ax = path(jl.path(X, y))
     """
     resampled = path if isinstance(path, Bootstrap) else None
     path = read_result(

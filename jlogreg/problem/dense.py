@@ -1,4 +1,4 @@
-"""A dense design, on one device or with its rows spread over several."""
+"""A dense design, on one device or with its rows sharded over several."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,11 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlogreg._terms import full_precision, static
-from jlogreg.problem.design import Design
+from jlogreg.problem.design import Design, Storage
 
-# Entries of a weighted copy of the rows that a Gram matrix may hold at once.
-_CHUNK_ENTRIES = 2**19
-_SLABS = 8
+GRAM_CHUNK_ENTRIES = 2**19  # Of the weighted copy of the rows behind a Gram matrix. This many stay in the cache.
+_SLABS = 8  # Parts of a long product, for the cores to share.
+_SLAB_ENTRIES = 2**22  # A smaller product is not worth sharing.
+_RUN = 16  # Consecutive rows in the sample.
 
 
 @jax.tree_util.register_dataclass
@@ -33,23 +34,23 @@ class Dense(Design):
         return self.matrix.size
 
     @property
-    def in_blocks(self) -> bool:
-        return True
+    def storage(self) -> Storage:
+        return "dense" if self.shards == 1 else "sharded"
 
     def scores(self, theta: Array) -> Array:
         # With the matrix on the left, a CPU multiplies twice as fast. The barrier stops XLA from swapping them.
         return jax.lax.optimization_barrier(jnp.einsum("np,mp->nm", self.matrix, theta, precision=full_precision())).T
 
-    def pull_back(self, by_row: Array) -> Array:
+    def rmatvec(self, by_row: Array) -> Array:
         """Written this way round, it does not transpose the matrix."""
         rows, width = self.shape
-        if self.matrix.size < 2**22 or rows % _SLABS or self.shards > 1 or rows < width or len(by_row) > _SLABS:
+        if self.matrix.size < _SLAB_ENTRIES or rows % _SLABS or self.shards > 1 or rows < width or len(by_row) > _SLABS:
             return jnp.matmul(by_row, self.matrix, precision=full_precision())
         # One long vector would be multiplied on a single core.
         slabs = by_row.reshape(-1, _SLABS, rows // _SLABS), self.matrix.reshape(_SLABS, -1, width)
         return jnp.einsum("msn,snp->smp", *slabs, precision=full_precision()).sum(0)
 
-    def squares(self, weights: Array) -> Array:
+    def gram_diagonal(self, weights: Array) -> Array:
         return self._by_chunk(lambda block, w: jnp.matmul(w, block * block, precision=full_precision()), weights, 1)
 
     def moments(self, share: Array) -> tuple[Array, Array]:
@@ -69,25 +70,20 @@ class Dense(Design):
     def columns(self, index: Any) -> Array:
         return self.matrix[:, index]
 
-    @property
-    def stride(self) -> int:
-        return self.sample_stride
-
     def sampled(self, stride: int) -> "Dense":
-        """Set every `stride`-th row aside, in float32."""
         rows = self._runs(jax.lax.stop_gradient(self.matrix), stride, 0).astype(jnp.float32)
         # Without the barrier XLA transposes every row first.
         return replace(self, sample=jax.lax.optimization_barrier(rows).T, sample_stride=stride)
 
-    def thin(self, by_row: Array) -> Array:
-        return self._runs(by_row, self.stride, by_row.ndim - 1)
+    def on_sample(self, by_row: Array) -> Array:
+        return self._runs(by_row, self.sample_stride, by_row.ndim - 1)
 
     def _runs(self, array: Array, stride: int, axis: int) -> Array:
         """Every `stride`-th run of rows. Single rows could all lie in one fold of `arange(n) % 5`."""
         if stride <= 1:
             return array
         lead, rows, trail = array.shape[:axis], array.shape[axis] // self.shards, array.shape[axis + 1 :]
-        run = min(16, rows // stride)
+        run = min(_RUN, rows // stride)
         period = stride * run
         whole = jax.lax.slice_in_dim(
             array.reshape(*lead, self.shards, rows, *trail), 0, rows - rows % period, axis=axis + 1
@@ -96,15 +92,14 @@ class Dense(Design):
         return runs.reshape(*lead, -1, *trail)
 
     def sample_gram(self, weights: Array) -> Array:
-        """`gram` on the sample, for weights of shape `(k, sampled rows)`."""
-        if len(weights) > 1 and len(weights) * self.sample.size > _CHUNK_ENTRIES:
+        if len(weights) > 1 and len(weights) * self.sample.size > GRAM_CHUNK_ENTRIES:
             return jax.lax.map(lambda one: _gram(self.sample, one[None])[0], weights)
         return _gram(self.sample, weights)
 
     def _by_chunk(self, of_rows: Callable[[Array, Array], Array], weights: Array, copies: int) -> Array:
         """Sum a function that makes weighted copies of rows, over so few at a time that the copies stay small."""
         rows, width = self.shape[0] // self.shards, self.shape[1]
-        size = min(rows, max(_CHUNK_ENTRIES // (width * copies), 256 if copies < 16 else 32))
+        size = min(rows, max(GRAM_CHUNK_ENTRIES // (width * copies), 256 if copies < 16 else 32))
         if size == rows:
             return of_rows(self.matrix, weights)
         matrix, weights = self.matrix.reshape(self.shards, rows, width), weights.reshape(-1, self.shards, rows)

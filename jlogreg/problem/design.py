@@ -1,12 +1,16 @@
 """The matrix of features, as the few products that solvers need. How it is stored is a subclass's affair."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from jlogreg.problem.score_hessian import Operator, ScoreHessian
+
+Storage = Literal["dense", "sharded", "sparse", "streamed"]
 
 _ROUNDINGS = 16  # In units of eps: the error of a sum of some thousand terms.
 
@@ -21,7 +25,7 @@ class Design:
 
     centre: Any  # The boundary fills a design with NumPy arrays.
     scale: Any
-    extent: Any  # The largest size in each column.
+    max_abs: Any  # Of each column.
     resolution: Any = field(default=None, kw_only=True)  # The eps of each feature, in the dtype that it was given in.
 
     @property
@@ -34,9 +38,9 @@ class Design:
         raise NotImplementedError
 
     @property
-    def in_blocks(self) -> bool:
-        """Whether it is a dense matrix, whose products with many vectors, and Gram matrices, cost little each."""
-        return False
+    def storage(self) -> Storage:
+        """It tells the strategy what products cost. Only it reads this."""
+        raise NotImplementedError
 
     @property
     def features(self) -> int:
@@ -44,21 +48,21 @@ class Design:
 
     @property
     def empty(self) -> Array:
-        return self.extent == 0
+        return self.max_abs == 0
 
     @property
-    def remoteness(self) -> Array:
+    def centre_ratio(self) -> Array:
         """How far each feature lies from 0, in units of its own scale."""
         return jnp.where(self.empty[: self.features], 0, abs(self.centre / self.scale))
 
     def scores(self, theta: Array) -> Array:
         raise NotImplementedError
 
-    def pull_back(self, by_row: Array) -> Array:
-        """The transposed product."""
+    def rmatvec(self, by_row: Array) -> Array:
+        """The transposed product, `by_row @ X`."""
         raise NotImplementedError
 
-    def squares(self, weights: Array) -> Array:
+    def gram_diagonal(self, weights: Array) -> Array:
         """The diagonal of `X' diag(w) X` for each `w` in `weights`, of shape `(k, n)`."""
         raise NotImplementedError
 
@@ -69,22 +73,33 @@ class Design:
     def gram(self, weights: Array) -> Array:
         """`X' diag(w) X` for each `w` in `weights`, of shape `(k, n)`."""
         units = jnp.eye(self.shape[1], dtype=weights.dtype)
-        return jax.lax.map(lambda unit: self.pull_back(weights * self.scores(unit[None])), units).swapaxes(0, 1)
+        return jax.lax.map(lambda unit: self.rmatvec(weights * self.scores(unit[None])), units).swapaxes(0, 1)
 
     def columns(self, index: Any) -> Array:
         """Some of the columns, as a dense `(n, len(index))` matrix."""
         return self.scores(jax.nn.one_hot(index, self.shape[1], dtype=self.scale.dtype)).T
 
-    @property
-    def stride(self) -> int:
-        """One row in this many is set aside for rough Gram matrices. It is 0 if there are none."""
-        return 0
+    def coupled_gram(self, hessian: ScoreHessian, gram: Operator) -> Array:
+        """`X' W X` as one matrix, where `W` couples the scores of a row. `gram` is `self.gram`, or approximates it."""
+        m, width = hessian.shape[0], self.shape[1]
+        upper = np.triu_indices(m)
+        position = np.zeros((m, m), int)  # Of each pair of scores among those of the upper triangle.
+        position[upper] = position.T[upper] = np.arange(len(upper[0]))
+        return gram(hessian.matrices()[upper])[position].transpose(0, 2, 1, 3).reshape(m * width, m * width)
 
-    def thin(self, by_row: Array) -> Array:
-        """The entries, along the last axis, that belong to the rows set aside; all of them if there are none."""
+    def sampled(self, stride: int) -> "Design":
+        """The design with one row in `stride` set aside, for `on_sample` and `sample_gram`."""
+        raise NotImplementedError
+
+    def on_sample(self, by_row: Array) -> Array:
+        """The entries, along the last axis, of the rows that are set aside; all of them if none are."""
         return by_row
 
-    def spread(self, weights: Array) -> Array:
+    def sample_gram(self, weights: Array) -> Array:
+        """`gram` on those rows in float32, for weights of shape `(k, sampled rows)`."""
+        raise NotImplementedError
+
+    def standard_deviation(self, weights: Array) -> Array:
         """The weighted standard deviation of each feature's column, or 0 where it is constant but for rounding."""
         mean, square = self.moments(weights / weights.sum())
         variance = square - mean**2
@@ -92,8 +107,8 @@ class Design:
         return jnp.where(varies, jnp.sqrt(jnp.where(varies, variance, 1)), 0)
 
     def _rounding(self) -> Array:
-        """The spread that rounding alone gives a constant column, such as the total of some shares."""
-        size = self.remoteness + jnp.where(self.empty[-1], self.extent[: self.features], 0)
+        """The deviation that rounding alone gives a constant column, such as the total of some shares."""
+        size = self.centre_ratio + jnp.where(self.empty[-1], self.max_abs[: self.features], 0)
         fine = _ROUNDINGS * np.finfo(np.float64).eps * size
         if self.resolution is None:
             return fine

@@ -2,27 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
-from jlogreg._kinks import Kinks
+from jlogreg._nonsmooth import NonsmoothPart
 from jlogreg._terms import full_precision, static
 from jlogreg.losses import Loss
 from jlogreg.penalties import Penalty
 from jlogreg.problem.design import Design
-from jlogreg.problem.nonsmooth import Norms, Operator
+from jlogreg.problem.nonsmooth import Norms
 from jlogreg.problem.ordinal import Thresholds
 from jlogreg.problem.proximal import Proximal
+from jlogreg.problem.score_hessian import Operator, ScoreHessian
 
 Parameters = tuple[Array, Array]  # `(coef, intercept)`, as users see them.
 
 # Losses written with `abs` and `maximum` have the wrong derivative at exactly 0, where a cold start sits.
 _OFF_THE_KINK = 1e-30
-_TRIAL_INTERCEPTS = 2.0 ** np.arange(-20, 7)
+_TRIAL_INTERCEPTS = 2.0 ** np.arange(-20, 7)  # For a loss that is not finite at 0: distances from that score.
+_CANCELLED = 1e-4  # The share of the nonsmooth term's gradient that is left where the concave correction cancels it.
 
 
 class Point(NamedTuple):
@@ -58,23 +61,23 @@ class Problem:
     finite_at_zero: bool = static(True)  # Known of the loss.
     standardize: bool = static(False)
     one_vs_rest: bool = static(False)  # It stands for a binary problem per class. Solvers see those one by one.
-    on_path: bool = static(False)  # It is solved for many Cs in turn, so that costly preparation pays.
 
     def prepared(self) -> "Problem":
         """Fill in the fields that follow from the others."""
         units = 1 / self.design.scale
         if self.standardize:
-            spread = self.design.spread(self.weights)
-            units = jnp.where(spread > 0, spread, units)
+            deviation = self.design.standard_deviation(self.weights)
+            units = jnp.where(deviation > 0, deviation, units)
         filled = replace(self, units=units)
         if not (self.finite_at_zero or self.ordinal):
             filled = replace(filled, cold_intercept=jax.lax.stop_gradient(self)._feasible_intercept())
-        if not self.softmax:
-            return filled
+        return replace(filled, shift_free=jax.lax.stop_gradient(self).ignores_shift()) if self.softmax else filled
+
+    def ignores_shift(self) -> Array:
+        """Whether adding one number to all the scores of a row changes nothing: whether its slopes sum to 0."""
         probe = jnp.broadcast_to(np.cos(np.arange(self.n_scores, dtype=self.dtype))[:, None], self.targets.shape)
-        residuals = jax.lax.stop_gradient(self).evaluate_rows(probe)[1]
-        shift_free = abs(residuals.sum(0)).sum() <= 100 * self.eps * abs(residuals).sum()
-        return replace(filled, shift_free=shift_free)
+        residuals = self.evaluate_rows(probe)[1]
+        return abs(residuals.sum(0)).sum() <= 100 * self.eps * abs(residuals).sum()
 
     def extended(self) -> "Problem":
         """The problem on the extension of its loss, if it has one.
@@ -85,6 +88,11 @@ class Problem:
         if self.extended_loss is None:
             return self
         return replace(self, loss=self.extended_loss, extended_loss=None, confined_loss=self.loss)
+
+    def without_loss(self) -> "Problem":
+        """The problem for code that gets the loss's derivatives as arrays, and so is the same for every loss."""
+        blank = Loss(cast(Any, None), convex=self.loss.convex)
+        return replace(self, loss=blank, row_data=None, extended_loss=None, confined_loss=None)
 
     def at(self, C: Array) -> "Problem":
         return replace(self, strength=jnp.where(C > 0, 1 / C, jnp.nan))
@@ -140,19 +148,19 @@ class Problem:
 
     @property
     def smooth(self) -> bool:
-        return self.penalty.kinks is None and self.bounds is None
+        return self.penalty.nonsmooth is None and self.bounds is None
 
     @property
     def polyhedral(self) -> bool:
         """Whether the nonsmooth term is linear along each face, as L1 and bounds are."""
-        kinks = self.penalty.kinks
-        return kinks is None or (kinks.groups is None and kinks.custom is None)
+        part = self.penalty.nonsmooth
+        return part is None or (part.groups is None and part.custom is None)
 
     @property
     def nonsmooth(self) -> Norms | Proximal:
-        """The penalty's kinks and the bounds, as a function of `theta`."""
-        kinks = self.penalty.kinks or Kinks()
-        if (custom := kinks.custom) is not None:
+        """The penalty's nonsmooth part and the bounds, as a function of `theta`."""
+        part = self.penalty.nonsmooth or NonsmoothPart()
+        if (custom := part.custom) is not None:
             return Proximal(
                 lambda coef: custom.value(self.user_shape(coef)).astype(self.dtype),
                 lambda coef, step: custom.prox(self.user_shape(coef), step).reshape(coef.shape).astype(self.dtype),
@@ -169,9 +177,9 @@ class Problem:
             return jnp.pad(scaled, [(0, 0)] * (scaled.ndim - 1) + [(0, width - features)], constant_values=fill)
 
         return Norms(
-            per_column(kinks.l1, self.strength * self.units),
-            None if kinks.groups is None else jnp.append(kinks.groups, np.arange(features, width, dtype=np.int32)),
-            per_column(kinks.group_factors, self.strength * self.units),
+            per_column(part.l1, self.strength * self.units),
+            None if part.groups is None else jnp.append(part.groups, np.arange(features, width, dtype=np.int32)),
+            per_column(part.group_factors, self.strength * self.units),
             per_column(lower, self.design.scale, -np.inf),
             per_column(upper, self.design.scale, np.inf),
         )
@@ -210,7 +218,7 @@ class Problem:
 
     def value(self, theta: Array) -> Array:
         """The objective, differentiable in everything that the problem holds."""
-        return self.smooth_value(theta) + self._kinked_value(theta)
+        return self.smooth_value(theta) + self._nonsmooth_value(theta)
 
     def smooth_value(self, theta: Array) -> Array:
         scores = self.scores(theta)
@@ -220,9 +228,11 @@ class Problem:
         total = jnp.dot(losses, self.weights, precision=full_precision())
         return total + self._score_term(scores) + self.penalty_value(theta)
 
-    def evaluate(self, theta: Array, scores: Array) -> Point:
+    def evaluate(self, theta: Array, scores: Array | None = None) -> Point:
+        """The `Point` at `theta`. Its `scores`, if they are known, spare a product with X."""
+        scores = self.scores(theta) if scores is None else scores
         value, residuals = self.evaluate_rows(scores)
-        return Point(theta, scores, value + self.penalty_value(theta) + self._kinked_value(theta), residuals)
+        return Point(theta, scores, value + self.penalty_value(theta) + self._nonsmooth_value(theta), residuals)
 
     def evaluate_rows(self, scores: Array) -> tuple[Array, Array]:
         """The unpenalised objective and its gradient in the scores."""
@@ -233,37 +243,40 @@ class Problem:
         term, term_slopes = jax.value_and_grad(self._score_term)(scores)
         return value + term, self._weighted(slopes) + term_slopes
 
-    def row_curvature(self, scores: Array) -> Operator:
-        """The Hessian of the weighted losses in the scores, as a product."""
+    def score_hessian(self, scores: Array) -> ScoreHessian:
         if self.n_scores == 1:
             second = jax.grad(lambda z, *row: jax.grad(self._row_loss)(z, *row)[0])
-            curvature = self._weighted(self._by_row(second, scores))
-            return lambda change: curvature * change
-        return jax.linearize(lambda z: self._weighted(self._by_row(jax.grad(self._row_loss), z)), scores)[1]
+            of_rows: Operator = Partial(jnp.multiply, self._weighted(self._by_row(second, scores)))
+        else:
+            of_rows = jax.linearize(lambda z: self._weighted(self._by_row(jax.grad(self._row_loss), z)), scores)[1]
+        of_term = None if self.score_term is None else jax.linearize(jax.grad(self._score_term), scores)[1]
+        return ScoreHessian(of_rows, of_term, scores.shape, scores.dtype)
 
-    def score_curvature(self, scores: Array, of_rows: Operator) -> Operator:
-        """Add the Hessian of the score term to that of the rows."""
-        if self.score_term is None:
-            return of_rows
-        of_term = jax.linearize(jax.grad(self._score_term), scores)[1]
-        return lambda change: of_rows(change) + of_term(change)
+    def gradient(self, point: Point) -> Array:
+        """Of the smooth part of the objective."""
+        return self.design.rmatvec(point.residuals) + jax.grad(self.penalty_value)(point.theta)
 
     def penalty_value(self, theta: Array) -> Array:
         """The smooth part of the penalty."""
         coef = self.user_shape(theta[:, : self.design.features] * self.units)
-        value, kinks = self.penalty.smooth(coef), self.penalty.kinks
-        if kinks is not None and kinks.relief is not None:
-            value -= kinks.relief(coef, jnp.where(self.strength > 0, self.strength, 1) / self.weights.sum())
+        value, part = self.penalty.smooth(coef), self.penalty.nonsmooth
+        if part is not None and part.correction is not None:
+            value -= part.correction(coef, jnp.where(self.strength > 0, self.strength, 1) / self.weights.sum())
         return self.strength * value.astype(self.dtype)
 
-    def penalty_curvature(self, theta: Array) -> Operator:
+    def penalty_hessian(self, theta: Array) -> Operator:
         return lambda change: jax.jvp(jax.grad(self.penalty_value), (theta,), (change,))[1]
+
+    def penalty_diagonal(self, theta: Array | None = None) -> Array:
+        """The Hessian of a separable penalty. By default it is taken at weights of 1, away from any kink."""
+        ones = jnp.ones(self.theta_shape, self.dtype)
+        return self.penalty_hessian(ones if theta is None else theta)(ones)
 
     def held(self, theta: Array) -> Array:
         """Marks the entries that the nonsmooth term pins or pulls. MCP and SCAD let large weights go."""
-        pull = self.nonsmooth.slope(theta)
-        return (self.nonsmooth.pattern(theta) == 0) | (
-            abs(pull + jax.grad(self.penalty_value)(theta)) > 1e-4 * abs(pull)
+        pull = self.nonsmooth.gradient(theta)
+        return (self.nonsmooth.signs(theta) == 0) | (
+            abs(pull + jax.grad(self.penalty_value)(theta)) > _CANCELLED * abs(pull)
         )
 
     def centred_columns(self) -> Array:
@@ -271,10 +284,9 @@ class Problem:
         intercept = np.arange(self.design.shape[1]) >= self.design.features
         centred = (self.strength == 0) | self.penalty.centred
         if self.penalty.builtin and self.penalty.separable and not self.penalty.centred:
-            ones = jnp.ones(self.theta_shape, self.dtype)
-            centred |= (self.penalty_curvature(ones)(ones) == 0).all(0)  # A ridge with factors of 0.
+            centred |= (self.penalty_diagonal() == 0).all(0)  # A ridge with factors of 0.
         if not self.smooth:
-            centred &= self.nonsmooth.untouched(jnp.zeros(self.theta_shape, self.dtype)).all(0)
+            centred &= self.nonsmooth.unaffected(jnp.zeros(self.theta_shape, self.dtype)).all(0)
         return self.shift_free & (intercept | centred)
 
     def centred(self, theta: Array) -> Array:
@@ -303,8 +315,8 @@ class Problem:
         first = jnp.int32(0), trials[0], jnp.full((), np.inf, self.dtype)
         return jax.lax.while_loop(lambda state: state[0] < len(trials), attempt, first)[1]
 
-    def _kinked_value(self, theta: Array) -> Array | float:
-        return 0.0 if self.penalty.kinks is None else self.nonsmooth.value(theta)
+    def _nonsmooth_value(self, theta: Array) -> Array | float:
+        return 0.0 if self.penalty.nonsmooth is None else self.nonsmooth.value(theta)
 
     def _row_loss(self, z: Array, y: Array, row: Any) -> Array:
         extra = () if self.row_data is None else (row,)

@@ -1,6 +1,5 @@
 """The design of an ordinal model: one vector of weights, and a score for each threshold."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlogreg.problem.design import Design
+from jlogreg.problem.design import Design, Storage
+from jlogreg.problem.score_hessian import Operator, ScoreHessian
 
 
 @jax.tree_util.register_dataclass
@@ -22,11 +22,11 @@ class Thresholds(Design):
     @staticmethod
     def over(inner: Design, count: int) -> "Thresholds":
         columns = np.minimum(np.arange(inner.features + count), inner.features)
-        return Thresholds(inner.centre, inner.scale, inner.extent[columns], inner, resolution=inner.resolution)
+        return Thresholds(inner.centre, inner.scale, inner.max_abs[columns], inner, resolution=inner.resolution)
 
     @property
     def count(self) -> int:
-        return self.extent.shape[-1] - self.features
+        return self.max_abs.shape[-1] - self.features
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,31 +37,32 @@ class Thresholds(Design):
         return self.inner.entries
 
     @property
-    def in_blocks(self) -> bool:
-        return self.inner.in_blocks
+    def storage(self) -> Storage:
+        return self.inner.storage
 
     def scores(self, theta: Array) -> Array:
         weights = jnp.pad(theta[:, : self.features], ((0, 0), (0, 1)))
         return theta[0, self.features :, None] - self.inner.scores(weights)
 
-    def pull_back(self, by_row: Array) -> Array:
-        return jnp.concatenate([-self.inner.pull_back(by_row.sum(0)[None])[0, :-1], by_row.sum(1)])[None]
+    def rmatvec(self, by_row: Array) -> Array:
+        return jnp.concatenate([-self.inner.rmatvec(by_row.sum(0)[None])[0, :-1], by_row.sum(1)])[None]
 
-    def squares(self, weights: Array) -> Array:
+    def gram_diagonal(self, weights: Array) -> Array:
         """Up to a factor: neighbouring scores partly cancel."""
-        return jnp.concatenate([self.inner.squares(weights.sum(0)[None])[0, :-1], weights.sum(1)])[None]
+        return jnp.concatenate([self.inner.gram_diagonal(weights.sum(0)[None])[0, :-1], weights.sum(1)])[None]
 
     def moments(self, share: Array) -> tuple[Array, Array]:
         return self.inner.moments(share)
 
-    def hessian(self, of_rows: Callable[[Array], Array]) -> Array:
-        """The Hessian in `theta`, given the one in each row's scores, which couples them."""
-        shape = self.count, self.shape[0]
-        together = of_rows(jnp.ones(shape, self.scale.dtype))
-        weights = self.inner.gram(jnp.maximum(together.sum(0), 0)[None])[0, :-1, :-1]
-        mixed = -self.inner.pull_back(together)[:, :-1]
-        units = jnp.eye(self.count, dtype=together.dtype)
-        thresholds = jax.lax.map(lambda unit: of_rows(jnp.broadcast_to(unit[:, None], shape)).sum(1), units)
+    def gram(self, weights: Array) -> Array:
+        """Of the features and the intercept, like `columns`."""
+        return self.inner.gram(weights)
+
+    def coupled_gram(self, hessian: ScoreHessian, gram: Operator) -> Array:
+        row_sums = hessian.of_rows(jnp.ones(hessian.shape, self.scale.dtype))  # A weight moves all scores alike.
+        weights = gram(jnp.maximum(row_sums.sum(0), 0)[None])[0, :-1, :-1]
+        mixed = -self.inner.rmatvec(row_sums)[:, :-1]
+        thresholds = jax.lax.map(lambda k: hessian.column(k).sum(1), np.arange(self.count))
         return jnp.block([[weights, mixed.T], [mixed, thresholds]])
 
     def columns(self, index: Any) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from jlogreg._terms import full_precision
-from jlogreg.problem.nonsmooth import Face, Operator, Ray, times
+from jlogreg.problem.nonsmooth import Face, Ray, times
+from jlogreg.problem.score_hessian import Operator
 
 
 class Proximal(NamedTuple):
@@ -23,10 +24,10 @@ class Proximal(NamedTuple):
     def value(self, theta: Array) -> Array:
         return self.strength * self.of_coef(theta[:, : len(self.units)] * self.units)
 
-    def rise(self, theta: Array, moved: Array) -> Array:
+    def change(self, theta: Array, moved: Array) -> Array:
         return self.value(moved) - self.value(theta)
 
-    def allowed(self, steps: Array) -> Array:
+    def valid_steps(self, steps: Array) -> Array:
         return steps.at[:, : len(self.units)].set(self._step(steps) / self.units**2)
 
     def prox(self, theta: Array, steps: Array) -> Array:
@@ -36,15 +37,15 @@ class Proximal(NamedTuple):
     def feasible(self, theta: Array) -> Array:
         return self.prox(theta, jnp.full_like(theta, jnp.finfo(theta.dtype).tiny ** 0.5))
 
-    def untouched(self, theta: Array) -> Array:
+    def unaffected(self, theta: Array) -> Array:
         return jnp.broadcast_to(np.arange(theta.shape[1]) >= len(self.units), theta.shape)
 
-    def pattern(self, theta: Array) -> Array:
+    def signs(self, theta: Array) -> Array:
         return jnp.sign(theta)
 
-    def face(self, theta: Array, normal: Array, steps: Array) -> Face:
+    def face(self, theta: Array, subgradient: Array, steps: Array) -> Face:
         root = jnp.sqrt(steps).ravel()
-        jacobian = jax.jacfwd(self.prox)(theta + steps * normal, steps).reshape(theta.size, -1)
+        jacobian = jax.jacfwd(self.prox)(theta + steps * subgradient, steps).reshape(theta.size, -1)
         jacobian = jnp.where(jnp.isfinite(jacobian), jacobian, 0)  # As that of a norm at 0.
         # In these coordinates it is symmetric: 0 across the face, and `1 / (1 + curvature)` along it.
         shares, axes = jnp.linalg.eigh(jacobian * root / root[:, None])
@@ -58,34 +59,37 @@ class Proximal(NamedTuple):
         projector, curvature = with_spectrum(kept) * root[:, None] / root, with_spectrum(bends) / root[:, None] / root
         return Face(free.reshape(theta.shape), jnp.full_like(theta, np.nan), projector, curvature)
 
-    def slope(self, theta: Array) -> Array:
+    def gradient(self, theta: Array) -> Array:
         slope = jax.grad(self.value)(theta)
         return jnp.where(jnp.isfinite(slope), slope, 0)
 
-    def curvature(self, theta: Array, face: Face) -> Operator:
-        return lambda change: times(face.curvature, change)
+    def hessian(self, theta: Array, face: Face) -> Operator:
+        return lambda change: times(face.hessian, change)
 
-    def room(self, theta: Array, direction: Array) -> Array:
+    def hessian_blocks(self, theta: Array, size: int) -> Array:
         return jnp.zeros((), theta.dtype)
 
-    def reach(self, line: Ray, slope: Array, energy: Array) -> Array:
+    def ratio_test(self, theta: Array, direction: Array) -> Array:
+        return jnp.zeros((), theta.dtype)
+
+    def exit_length(self, ray: Ray, slope: Array, curvature: Array) -> Array:
         """Bisect for the lowest point. It lies on a kink wherever a weight should stop there."""
 
         def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = jnp.sqrt(ends[0] * ends[1])
-            falling = slope + middle * energy + (self.slide(line, middle)[1] * line.direction).sum() < 0
+            falling = slope + middle * curvature + (self.projected_step(ray, middle)[1] * ray.direction).sum() < 0
             return jnp.where(falling, middle, ends[0]), jnp.where(falling, ends[1], middle)
 
         high = jax.lax.fori_loop(0, 56, halve, (jnp.full_like(slope, 1e-15), jnp.ones_like(slope)))[1]
         return jnp.where(high > 0.9, np.inf, high)
 
-    def slide(self, line: Ray, length: Array) -> tuple[Array, Array]:
-        turned = line.normal + length * times(line.face.curvature, line.direction)
-        source = line.theta + length * line.direction + line.steps * turned
-        moved = self.prox(source, line.steps)
-        return moved, (source - moved) / line.steps
+    def projected_step(self, ray: Ray, length: Array) -> tuple[Array, Array]:
+        turned = ray.subgradient + length * times(ray.face.hessian, ray.direction)
+        source = ray.theta + length * ray.direction + ray.steps * turned
+        moved = self.prox(source, ray.steps)
+        return moved, (source - moved) / ray.steps
 
-    def straight(self, length: Array, reach: Array) -> Array:
+    def is_straight(self, length: Array, exit_length: Array) -> Array:
         return jnp.array(False)
 
     def _step(self, steps: Array) -> Array:

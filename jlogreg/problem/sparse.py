@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlogreg._terms import static
-from jlogreg.problem.design import Design
+from jlogreg.problem.design import Design, Storage
 
 PIECE = 8
 
@@ -52,19 +52,23 @@ class Sparse(Design):
     def entries(self) -> int:
         return self.by_row.values.size
 
+    @property
+    def storage(self) -> Storage:
+        return "sparse"
+
     def scores(self, theta: Array) -> Array:
-        level = theta[:, -1] * self.extent[-1] - (theta[:, :-1] * self.shift).sum(1)
+        level = theta[:, -1] * self.max_abs[-1] - (theta[:, :-1] * self.shift).sum(1)
         return self.by_row.times(theta) + level[:, None]
 
-    def pull_back(self, by_row: Array) -> Array:
+    def rmatvec(self, by_row: Array) -> Array:
         total = by_row.sum(1, keepdims=True)
-        return jnp.concatenate([self.by_column.times(by_row) - total * self.shift, total * self.extent[-1]], axis=1)
+        return jnp.concatenate([self.by_column.times(by_row) - total * self.shift, total * self.max_abs[-1]], axis=1)
 
-    def squares(self, weights: Array) -> Array:
+    def gram_diagonal(self, weights: Array) -> Array:
         total = weights.sum(1, keepdims=True)
         shifted = self.shift * (total * self.shift - 2 * self.by_column.times(weights))
         features = jnp.maximum(self.by_column.squared().times(weights) + shifted, 0)
-        return jnp.concatenate([features, total * self.extent[-1]], axis=1)
+        return jnp.concatenate([features, total * self.max_abs[-1]], axis=1)
 
     def moments(self, share: Array) -> tuple[Array, Array]:
         return self.by_column.times(share[None])[0], self.by_column.squared().times(share[None])[0]

@@ -1,6 +1,7 @@
-"""Solvers: pure, jitted, and blind to which loss they serve. Any optax optimiser works as it is."""
+"""Solvers: pure functions that are blind to which loss they serve. Any optax optimiser works as it is."""
 
 from jlogreg.solvers.first_order import gradient_descent
-from jlogreg.solvers.second_order import newton
+from jlogreg.solvers.interface import Iteration, Solver, StepResult
+from jlogreg.solvers.newton_cg.solver import newton
 
-__all__ = ["gradient_descent", "newton"]
+__all__ = ["Iteration", "Solver", "StepResult", "gradient_descent", "newton"]

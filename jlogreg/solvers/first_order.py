@@ -11,21 +11,32 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from jlogreg._jax.staging import stage
 from jlogreg._terms import parameter, static
 from jlogreg.problem.objective import Parameters, Point, Problem
-from jlogreg.problem.staging import stage
-from jlogreg.solvers.base import Move, Solver, Turn
-from jlogreg.solvers.flags import select
-from jlogreg.solvers.line_search import Line, search
+from jlogreg.solvers.batching.masks import select
+from jlogreg.solvers.interface import Iteration, Solver, StepResult
+from jlogreg.solvers.newton_cg.line_search import Line, line_search
 from jlogreg.solvers.status import RUNNING, Status
 
 
 def gradient_descent(learning_rate: ArrayLike | None = None, normalize: bool = False) -> Solver:
-    """Gradient descent.
+    """Gradient descent. Steps are proximal where there is a nonsmooth penalty or a bound.
 
-    With a `learning_rate`, it steps on exactly `jl.objective`: by that multiple of the gradient or, with
-    `normalize`, by that distance along it. Without one, it searches for each step's length, on centred and
-    scaled columns. Steps are proximal where there is a nonsmooth penalty or a bound.
+    Args:
+        learning_rate: It steps on exactly `jl.objective`, by this multiple of the gradient. Without one, it searches
+            for each step's length, on centred and scaled columns.
+        normalize: Whether `learning_rate` is instead the distance to move along the gradient.
+
+    Returns:
+        A solver for `solver=`.
+
+    Raises:
+        ValueError: If `learning_rate` is not one positive number, or is missing with `normalize`.
+
+    >>> import jlogreg as jl
+    >>> jl.trace([[0.0], [1.0]], [0, 1], steps=1, solver=gradient_descent(0.1)).coef.round(3).tolist()
+    [[0.0], [0.05]]
     """
     if learning_rate is None:
         if normalize:
@@ -35,7 +46,7 @@ def gradient_descent(learning_rate: ArrayLike | None = None, normalize: bool = F
     if rate.ndim:
         raise ValueError(f"learning_rate must be one number, but it has shape {rate.shape}. To sweep it, use jax.vmap.")
     update = Partial(_normalized_step if normalize else _gradient_step, rate)
-    return UpdateRule(Partial(_no_memory), update, proximal=not normalize)
+    return UpdateRule(Partial(_no_state), update, proximal=not normalize)
 
 
 def from_optax(optimiser: Any) -> Solver:
@@ -49,23 +60,23 @@ def from_optax(optimiser: Any) -> Solver:
 class UpdateRule(Solver):
     """Applies a rule to the user's own `(coef, intercept)`, so that a hand-written loop gives the same iterates."""
 
-    init: Callable[[Parameters], Any]
+    initial_state: Callable[[Parameters], Any]
     update: Callable[[Problem, Parameters, Any], tuple[Parameters, Any]]
     builtin: bool = static(True)
     proximal: bool = static(False)  # Whether `update` honours a nonsmooth term.
 
     @property
-    def needs_smooth(self) -> bool:
+    def _needs_smooth(self) -> bool:
         return not self.proximal
 
-    def bind(self, shapes: Callable[[], Problem]) -> Solver:
+    def _staged(self, outline: Callable[[], Problem]) -> Solver:
         if self.builtin:
             return self
-        problem = shapes()
-        parameters = jax.eval_shape(lambda lane: lane.to_user(jnp.zeros(lane.theta_shape, lane.dtype)), problem)
+        problem = outline()
+        parameters = jax.eval_shape(lambda one: one.to_user(jnp.zeros(one.theta_shape, one.dtype)), problem)
         try:
-            init, state = stage(Partial(lambda start: _strongly_typed(self.init(start))), parameters)
-            return replace(self, init=init, update=stage(self.update, problem, parameters, state)[0])
+            init, state = stage(Partial(lambda start: _strongly_typed(self.initial_state(start))), parameters)
+            return replace(self, initial_state=init, update=stage(self.update, problem, parameters, state)[0])
         except (TypeError, ValueError, AttributeError, LookupError, AssertionError) as error:
             raise TypeError(
                 "solver cannot be driven. It gets the pair (coef, intercept) as its parameters, the objective's one "
@@ -74,30 +85,28 @@ class UpdateRule(Solver):
                 f"needs a loop of your own on jl.objective. It said: {type(error).__name__}: {error}"
             ) from error
 
-    def begin(self, problem: Problem, point: Point) -> Any:
+    def init(self, problem: Problem, point: Point) -> Any:
         parameters = problem.to_user(point.theta)
-        return parameters, self.init(parameters)
+        return parameters, self.initial_state(parameters)
 
-    def move(self, problem: Problem, memory: Any, turn: Turn) -> Move:
-        parameters, state = jax.lax.fori_loop(0, turn.steps, lambda _, old: self.update(problem, *old), memory)
-        theta = problem.from_user(parameters)
-        point = problem.evaluate(theta, problem.scores(theta))
+    def step(self, problem: Problem, state: Any, iteration: Iteration) -> StepResult:
+        state = jax.lax.fori_loop(0, iteration.steps, lambda _, old: self.update(problem, *old), state)
+        start, point = iteration.point, problem.evaluate(problem.from_user(state[0]))
         finite = jnp.isfinite(point.value)
-        moved = turn.active & finite
-        point = point._replace(
-            theta=jnp.where(moved, theta, turn.point.theta), value=jnp.where(moved, point.value, turn.point.value)
-        )
-        return Move(point, (parameters, state), jnp.where(finite, RUNNING, Status.UNSTABLE), False)
+        theta, value = select(finite, (point.theta, point.value), (start.theta, start.value))
+        return StepResult(point._replace(theta=theta, value=value), state, jnp.where(finite, RUNNING, Status.UNSTABLE))
 
     def iterates(self, problem: Problem, theta: Array, steps: int) -> Array:
         """The start and each step, in a loop that autodiff can follow."""
 
-        def step(memory: Any, _: None) -> tuple[Any, Array]:
-            memory = self.update(problem, *memory)
-            return memory, problem.from_user(memory[0])
+        def step(state: Any, _: None) -> tuple[Any, Array]:
+            state = self.update(problem, *state)
+            return state, problem.from_user(state[0])
 
         parameters = problem.to_user(theta)
-        return jnp.concatenate([theta[None], jax.lax.scan(step, (parameters, self.init(parameters)), length=steps)[1]])
+        return jnp.concatenate(
+            [theta[None], jax.lax.scan(step, (parameters, self.initial_state(parameters)), length=steps)[1]]
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -105,31 +114,27 @@ class UpdateRule(Solver):
 class SearchingDescent(Solver):
     """Steepest descent with a line search that starts from the Barzilai-Borwein length."""
 
-    def begin(self, problem: Problem, point: Point) -> Any:
+    def init(self, problem: Problem, point: Point) -> Any:
         return 1 / (problem.weights.sum() + problem.strength)
 
-    def move(self, problem: Problem, memory: Array, turn: Turn) -> Move:
-        def gradient_at(point: Point) -> Array:
-            return problem.design.pull_back(point.residuals) + jax.grad(problem.penalty_value)(point.theta)
-
-        def descend(_: Array, old: tuple[Move, Array]) -> tuple[Move, Array]:
-            (start, rate, status, _), gradient = old
-            direction, end, rise = -rate * gradient, start.theta - rate * gradient, jnp.zeros_like(rate)
+    def step(self, problem: Problem, state: Array, iteration: Iteration) -> StepResult:
+        def descend(_: Array, old: tuple[StepResult, Array]) -> tuple[StepResult, Array]:
+            start, rate, gradient = old[0].point, old[0].state, old[1]
+            direction, end, change = -rate * gradient, start.theta - rate * gradient, jnp.zeros_like(rate)
             if not problem.smooth:
                 end = _proximal_step(problem, start.theta, gradient, jnp.full_like(gradient, rate))
-                direction, rise = end - start.theta, problem.nonsmooth.rise(start.theta, end)
-            line = Line(direction, problem.design.scores(direction), (gradient * direction).sum() + rise, end)
-            point, status, hit_nan = search(problem, start, line, False, turn.active, turn.any_lane)
-            # A search that fails leaves the scores of its last trial behind.
-            point = select(status == RUNNING, point, start)
-            following = gradient_at(point)
-            shift, bend = point.theta - start.theta, following - gradient
-            secant = (shift * bend).sum() / (bend * bend).sum()
-            return Move(point, jnp.where(secant > 0, secant, 2 * rate), status, hit_nan), following
+                direction, change = end - start.theta, problem.nonsmooth.change(start.theta, end)
+            line = Line(direction, problem.design.scores(direction), (gradient * direction).sum() + change, end)
+            result = line_search(problem, start, line, False, iteration.active)
+            point = select(result.status == RUNNING, result.point, start)
+            following = problem.gradient(point)
+            s, y = point.theta - start.theta, following - gradient
+            secant = (s * y).sum() / (y * y).sum()
+            return result._replace(point=point, state=jnp.where(secant > 0, secant, 2 * rate)), following
 
-        first = Move(turn.point, memory, jnp.array(RUNNING), jnp.array(False))
-        move = jax.lax.fori_loop(0, turn.steps, descend, (first, gradient_at(turn.point)))[0]
-        return move._replace(status=jnp.where((move.point.theta == turn.point.theta).all(), move.status, RUNNING))
+        first = StepResult(iteration.point, state, jnp.array(RUNNING), jnp.array(False))
+        last = jax.lax.fori_loop(0, iteration.steps, descend, (first, iteration.gradient))[0]
+        return last._replace(status=jnp.where((last.point.theta == first.point.theta).all(), last.status, RUNNING))
 
 
 def _objective(problem: Problem) -> Callable[[Parameters], Array]:
@@ -137,11 +142,11 @@ def _objective(problem: Problem) -> Callable[[Parameters], Array]:
 
 
 def _proximal_step(problem: Problem, theta: Array, gradient: Array, steps: Array) -> Array:
-    steps = problem.nonsmooth.allowed(steps)
+    steps = problem.nonsmooth.valid_steps(steps)
     return problem.nonsmooth.prox(theta - steps * gradient, steps)
 
 
-def _no_memory(parameters: Parameters) -> None:
+def _no_state(parameters: Parameters) -> None:
     return None
 
 

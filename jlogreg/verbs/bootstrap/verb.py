@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from jlogreg.boundary.assemble import is_unpenalised, read_C, read_task
 from jlogreg.boundary.caller import warn
-from jlogreg.boundary.frames import check_aligned, read_table
+from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_count, read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.resamples import read_scheme
@@ -28,10 +28,6 @@ from jlogreg.verbs.runtime.programs import Estimate
 from jlogreg.verbs.runtime.progress import chunks
 from jlogreg.verbs.runtime.refits import Refits, refitting
 from jlogreg.verbs.runtime.stages import as_fit, bound_method, check_result_size, read_Cs, reported
-
-_BLOCK = 16  # The lanes that a solver takes together.
-_MOST_LANES = 128
-_CHUNK_ENTRIES = 2**28  # Of the design, times the lanes: about a second's work.
 
 
 @takes_model
@@ -79,16 +75,16 @@ def bootstrap(
             raise ValueError("C and Cs are both given: pass C for one fit on each resample, or Cs for a path.")
         C, size = read_Cs(Cs, call) if along_path else (C, 1)
         task = read_task(X, y, keywords, call, is_unpenalised(C))
-        count = read_table(X, canonical=False).shape[0]
+        count = task.n_rows
         units = read_units(task, count, keywords)
         scheme = read_scheme(subsample, clusters, units, random)
         check_result_size(total * size, task, "Use fewer resamples or Cs.")
 
-        C = grid_of(task, size, call) if C is None else C
-        free = free_columns(task, C, bool(keywords.fit_intercept))
         # The data go first among the resamples, which spares compiling a program for them alone.
         shares = itertools.chain([np.ones(count)], (scheme.draw() for _ in range(total)))
-        with refitting(task, bound_method(keywords, task, call), units, size) as refits:
+        with refitting(task, bound_method(keywords, task, call), units, (size,) * along_path, total + 1) as refits:
+            C = grid_of(task, size, call, refits) if C is None else C
+            free = free_columns(task, C, bool(keywords.fit_intercept))
             every = _refitted(refits, free, shares, total + 1, C, keywords.progress)
         fit, fits = (as_fit(Estimate(*(part[i] for part in every)), C, task, call) for i in (0, slice(1, None)))
         reported(fit, task, call)
@@ -102,21 +98,10 @@ def _refitted(
     refits: Refits, free: list[FreeColumns], shares: Iterator[np.ndarray], total: int, C: np.ndarray, show: bool
 ) -> Estimate:
     def refit(drawn: np.ndarray) -> Estimate:
-        found = (refits.path if C.ndim else refits.fits)(drawn, C)
+        found = refits.solve(drawn, C)
         lost = np.any([columns.lost_in(drawn) for columns in free], axis=0)
         return found._replace(status=np.where(lost, np.int32(Status.INVALID_INPUT), found.status))
 
-    problem = refits.task.problem
-    if C.ndim:
-        paths = zip(chunks(total, 1, "Resamples", show), refits.each(refit, shares), strict=True)
-        return jax.tree.map(lambda *parts: np.stack(parts), *(path for _, path in paths))
-    # A size that does not depend on the number of resamples lets a trial run compile for the real one.
-    per_lane = (problem.design.entries + 32 * len(problem.weights)) * problem.n_scores
-    size = int(np.clip(_CHUNK_ENTRIES // per_lane, 1, _MOST_LANES))
-    size -= size % _BLOCK if size > _BLOCK else 0
-    blocks = (
-        np.stack(list(itertools.islice(shares, size))).take(np.arange(size), axis=0, mode="clip")
-        for _ in range(0, total, size)
-    )
-    fits = zip(chunks(total, size, "Resamples", show), refits.each(refit, blocks), strict=True)
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *(fit for _, fit in fits))
+    bar = chunks(total, refits.strategy.resamples_per_call, "Resamples", show)
+    parts = [found for _, found in zip(bar, refits.each(refit, refits.calls(shares)), strict=True)]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

@@ -96,15 +96,12 @@ def _without_each(
     refits: Refits, scorer: Scorer, rows: np.ndarray, counts: np.ndarray, Cs: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each row's scores along the path that lacks one of its observations, and that path's status. NaN skips a C."""
-
-    def without(row: int) -> tuple[np.ndarray, np.ndarray]:
-        found = refits.path(1 - (np.arange(len(counts)) == row) / counts, Cs)
+    shares = (1 - (np.arange(len(counts)) == row) / counts for row in rows)
+    for row, found in zip(rows, refits.paths(shares, Cs), strict=True):
         scores = np.empty((len(Cs), 1, *found.intercept.shape[1:]))
         for block in scorer.blocks(len(Cs)):
             scores[block] = scorer.scores((found.coef[block], found.intercept[block]), np.array([row]), 1)[0]
-        return scores, found.status
-
-    return refits.each(without, rows)
+        yield scores, found.status
 
 
 def _failures(status: np.ndarray, Cs: np.ndarray) -> str:

@@ -3,9 +3,8 @@
 Weights that the penalty holds at 0 or at a bound are left out. Their number changes with C, so this is NumPy.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import jax
@@ -16,44 +15,29 @@ from jax import Array
 from jlogreg.boundary.limits import check_size
 from jlogreg.problem.design import Design
 from jlogreg.problem.objective import Parameters, Problem
+from jlogreg.verbs.inference.coordinates import sharing_of
+from jlogreg.verbs.inference.linear_algebra import matmul, partial_inverse
+from jlogreg.verbs.inference.linear_map import LinearMap, column_blocks, dense_columns
 
 CURE = "Use a count as folds, such as folds=10."
-_BLOCK = 64  # Columns or directions that one compiled call handles.
+_BLOCK = 64  # Directions that one compiled call handles.
 
 Columns = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 
 class FreePart(NamedTuple):
-    """The scores as a linear function of the free parameters: score `k` moves by `columns @ change[slots[k]]`."""
+    """The scores as a function of the weights of some features, of which only the `free` ones move."""
 
-    columns: np.ndarray  # (n, a)
-    slots: np.ndarray  # (m, a). The last parameter is a spare, which stands for every weight that is held.
-    penalty: np.ndarray  # Its Hessian.
+    scores: LinearMap
+    free: np.ndarray  # Marks entries of the map's parameters.
+    penalty: np.ndarray  # Its Hessian in the free ones.
 
     def inverse_hessian(self, curvature: np.ndarray) -> np.ndarray:
-        """Given each row's Hessian in its scores, `(m, m, n)`."""
-        total = np.pad(self.penalty, (0, 1))
-        for k, j in combinations_with_replacement(range(len(self.slots)), 2):
-            if curvature[k, j].any():
-                gram = _product(self.columns.T * curvature[k, j], self.columns.T, trans_b=True)
-                for first, second in {(k, j), (j, k)}:
-                    total[np.ix_(self.slots[first], self.slots[second])] += gram
-        total[-1], total[:, -1] = 0, 0
-        return _inverse(total)
-
-    def influence(self, inverse: np.ndarray) -> np.ndarray:
-        """`x H^-1 x'` for each row, `(n, m, m)`."""
-        m = len(self.slots)
-        found = np.empty((len(self.columns), m, m))
-        for k, j in combinations_with_replacement(range(m), 2):
-            half = _product(inverse[np.ix_(self.slots[k], self.slots[j])].T, self.columns.T).T
-            found[:, k, j] = found[:, j, k] = np.einsum("na,na->n", half, self.columns)
-        return found
-
-    def response(self, inverse: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """`X H^-1 X' slopes`, `(n, m)`."""
-        gradient = np.bincount(self.slots.ravel(), (slopes @ self.columns).ravel(), len(inverse))
-        return self.columns @ (inverse @ gradient)[self.slots].T
+        """Given each row's Hessian in its scores, `(m, m, n)`. It is 0 for the weights that are held."""
+        both, inverse = np.ix_(self.free, self.free), np.zeros((len(self.free), len(self.free)))
+        root = partial_inverse(self.scores.gram(curvature)[both] + self.penalty).root
+        inverse[both] = matmul(root, root.T)
+        return inverse
 
 
 def column_reader(design: Design, count: int) -> Columns:
@@ -63,20 +47,16 @@ def column_reader(design: Design, count: int) -> Columns:
     They are all that a ridge uses of more columns than rows.
     """
 
-    def blocks(features: np.ndarray) -> Iterator[np.ndarray]:
-        for start in range(0, len(features), _BLOCK):
-            block = _columns(design, features.take(np.arange(start, start + _BLOCK), mode="clip"))
-            yield np.asarray(block, float)[:count, : len(features) - start]
-
     @lru_cache(maxsize=1)
     def plain(features: bytes) -> np.ndarray:
-        return np.concatenate([np.empty((count, 0)), *blocks(np.frombuffer(features, np.int64))], axis=1)
+        return dense_columns(design, np.frombuffer(features, np.int64))[:count]
 
     @lru_cache(maxsize=1)
     def combined(features: bytes, ridge: bytes) -> np.ndarray:
         kernel, curvatures = np.zeros((count, count)), np.frombuffer(ridge, np.float32)
-        for i, block in enumerate(blocks(np.frombuffer(features, np.int64))):
-            kernel += (block / curvatures[i * _BLOCK : (i + 1) * _BLOCK]) @ block.T
+        for block in column_blocks(design, np.frombuffer(features, np.int64)):
+            own, curvatures = np.split(curvatures, [block.shape[1]])
+            kernel += (block[:count] / own) @ block[:count].T
         sizes, axes = np.linalg.eigh(kernel)
         return axes * np.sqrt(np.maximum(sizes, 0))
 
@@ -93,13 +73,13 @@ def column_reader(design: Design, count: int) -> Columns:
 def free_part(problem: Problem, parameters: Parameters, C: Any, read_columns: Columns, count: int) -> FreePart:
     free, diagonal = (np.asarray(part) for part in _face(problem, parameters, C))
     features, m = np.flatnonzero(free.any(0)), problem.n_scores
-    kinks = problem.penalty.kinks
-    separable = problem.penalty.separable and (kinks is None or kinks.groups is None)
+    part = problem.penalty.nonsmooth
+    separable = problem.penalty.separable and (part is None or part.groups is None)
     ridged = features[(free[:, features] & (diagonal[:, features] == diagonal[0, features])).all(0)]
     ridged = ridged[diagonal[0, ridged] > 0]
     wide = separable and len(ridged) > count
     features = np.setdiff1d(features, ridged) if wide else features
-    weights = int(free[:, features].sum()) + wide * count * len(free)
+    weights = (len(features) + wide * count) * len(free)
     levels = 0 if problem.design.empty[-1] else m
     check_size("The Hessian behind folds='approx_loo'", (8, weights + levels, weights + levels), CURE)
     check_size("The columns behind folds='approx_loo'", (4, count, len(features) + wide * count), CURE)
@@ -111,13 +91,9 @@ def free_part(problem: Problem, parameters: Parameters, C: Any, read_columns: Co
     free, diagonal = (
         np.pad(part[:, features], ((0, 0), (0, wide * count)), constant_values=1) for part in (free, diagonal)
     )
-    slots = np.where(free, free.cumsum().reshape(free.shape) - 1, weights + levels)
-    # An ordinal model's scores share their weights, whose sign makes no difference here.
-    slots = np.broadcast_to(slots, (m, slots.shape[1]))
-    if levels:
-        columns, slots = [*columns, np.ones((count, 1))], np.column_stack([slots, weights + np.arange(m)])
     penalty = np.diag(diagonal[free].astype(float)) if penalty is None else penalty
-    return FreePart(np.concatenate(columns, axis=1), slots, np.pad(penalty, (0, levels)))
+    scores = LinearMap(np.concatenate(columns, axis=1), sharing_of(problem, levels > 0))
+    return FreePart(scores, np.r_[np.ones(levels, bool), free.ravel()], np.pad(penalty, (levels, 0)))
 
 
 def _coupled_penalty(problem: Problem, parameters: Parameters, C: Any, free: np.ndarray) -> np.ndarray:
@@ -130,50 +106,24 @@ def _coupled_penalty(problem: Problem, parameters: Parameters, C: Any, free: np.
     return hessian
 
 
-def _product(first: np.ndarray, second: np.ndarray, trans_b: bool = False) -> np.ndarray:
-    """By SciPy's BLAS, like `_inverse`. Taking turns with NumPy's, their idle threads make both ten times slower."""
-    from scipy.linalg import blas
-
-    return blas.dgemm(1.0, first, second, trans_b=trans_b)
-
-
-def _inverse(hessian: np.ndarray) -> np.ndarray:
-    """The inverse over as many parameters as are needed. The rest, such as a duplicate column's, are held."""
-    from scipy.linalg import lapack
-
-    diagonal = np.diag(hessian)
-    scale = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
-    factor, order, rank, _ = lapack.dpstrf(hessian * scale * scale[:, None], tol=1e-12)
-    inverse = np.zeros_like(hessian)
-    if rank:
-        upper = np.triu(lapack.dpotri(factor[:rank, :rank])[0])
-        inverse[np.ix_(order[:rank] - 1, order[:rank] - 1)] = upper + np.triu(upper, 1).T
-    return inverse * scale * scale[:, None]
-
-
-@jax.jit
-def _columns(design: Design, features: Array) -> Array:
-    return design.columns(features)
-
-
 @jax.jit
 def _face(problem: Problem, parameters: Parameters, C: Array) -> tuple[Array, Array]:
     """Which weights are free, and the diagonal of the penalty's Hessian if that is all there is of it."""
-    lane, theta = problem.prepared().at(C), problem.from_user(parameters)
-    free = jnp.ones(theta.shape, bool) if lane.smooth else lane.nonsmooth.pattern(theta) != 0
-    diagonal = lane.penalty_curvature(theta)(jnp.ones_like(theta))
-    return free[:, : lane.design.features], diagonal[:, : lane.design.features]
+    at_C, theta = problem.prepared().at(C), problem.from_user(parameters)
+    free = jnp.ones(theta.shape, bool) if at_C.smooth else at_C.nonsmooth.signs(theta) != 0
+    diagonal = at_C.penalty_diagonal(theta)
+    return free[:, : at_C.design.features], diagonal[:, : at_C.design.features]
 
 
 @jax.jit
 def _penalty_columns(problem: Problem, parameters: Parameters, C: Array, entries: Array) -> Array:
-    lane, theta, features = problem.prepared().at(C), problem.from_user(parameters), problem.design.features
+    at_C, theta, features = problem.prepared().at(C), problem.from_user(parameters), problem.design.features
 
     def column(entry: Array) -> Array:
         unit = jnp.zeros_like(theta).at[entry // features, entry % features].set(1)
-        product = lane.penalty_curvature(theta)(unit)
-        if not lane.smooth:  # The norm of a group that is not 0 curves.
-            product += jax.jvp(lane.nonsmooth.slope, (theta,), (unit,))[1]
+        product = at_C.penalty_hessian(theta)(unit)
+        if not at_C.smooth:  # The norm of a group that is not 0 curves.
+            product += jax.jvp(at_C.nonsmooth.gradient, (theta,), (unit,))[1]
         return product[:, :features]
 
     return jax.vmap(column)(entries)

@@ -8,7 +8,6 @@ Weights that the penalty holds at 0 or at a bound stay there.
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -27,8 +26,8 @@ def check(task: Task, units: Units, groups: Any, metric: Metric) -> None:
         raise ValueError(f"folds='approx_loo' leaves out single rows, so it cannot keep groups together. {CURE}")
     if metric.maximised:
         raise ValueError(f"folds='approx_loo' scores single rows, for which metric='auc' is not defined. {CURE}")
-    kinks = task.problem.penalty.kinks
-    if kinks is not None and (kinks.custom is not None or kinks.relief is not None):
+    part = task.problem.penalty.nonsmooth
+    if part is not None and (part.custom is not None or part.correction is not None):
         raise ValueError(
             "folds='approx_loo' cannot be trusted with MCP, SCAD or a proximal penalty of your own, under which "
             f"leaving a row out need not move the fit smoothly. {CURE}"
@@ -76,30 +75,30 @@ class LeaveOneOut(NamedTuple):
 
     def _scores(self, problem: Problem, parameters: Parameters, C: np.ndarray) -> np.ndarray:
         count = len(self.removed)
-        z, slopes, curvature = (np.asarray(part, float)[..., :count] for part in _row_terms(problem, parameters))
+        terms, shift_free = _row_terms(problem, parameters)
+        z, slopes, curvature = (np.asarray(part, float)[..., :count] for part in terms)
         model = free_part(problem, parameters, C, self.columns, count)
         inverse = model.inverse_hessian(curvature)
-        influence = model.influence(inverse)
+        influence = np.moveaxis(model.scores.score_covariance(inverse), -1, 0)
         push = np.einsum("nkl,ln->nk", influence, slopes * self.removed)
         if self.growth is not None:
             per_factor = slopes / np.where(self.units.live, self.units.factors, 1)
             for of_class, growth in zip(self.units.targets, self.growth, strict=True):
-                push -= growth[:, None] * model.response(inverse, per_factor * of_class)
+                push -= growth[:, None] * model.scores.scores(inverse @ model.scores.rmatvec(per_factor * of_class)).T
         slack = np.eye(len(z)) - influence @ (curvature * self.removed).transpose(2, 0, 1)
         exists = (np.linalg.det(slack) if len(z) > 1 else slack[:, 0, 0]) > _LEAST_SLACK
         doubtful = ~exists & np.isfinite(slack).all((1, 2))  # Many modest eigenvalues also make a small product.
         exists[doubtful] = np.linalg.eigvals(slack[doubtful]).real.min(1) > _LEAST_SLACK
         slack[~exists] = np.eye(len(z))
         step = np.linalg.solve(slack, push[:, :, None])[:, :, 0] if len(z) > 1 else push / slack[:, 0]
-        if problem.softmax and abs(slopes.sum(0)).sum() <= 100 * problem.eps * abs(slopes).sum():
+        if shift_free:
             step -= step.mean(1, keepdims=True)  # A shift that the loss cannot see.
         step = np.where(exists[:, None], step, np.nan)
         return np.stack([z.T, z.T + step, z.T + 2 * step])
 
 
 @jax.jit
-def _row_terms(problem: Problem, parameters: Parameters) -> tuple[Array, Array, Array]:
+def _row_terms(problem: Problem, parameters: Parameters) -> tuple[tuple[Array, Array, Array], Array | bool]:
     z = problem.scores(problem.from_user(parameters))
-    bend = problem.row_curvature(z)
-    curvature = jax.vmap(lambda unit: bend(jnp.broadcast_to(unit[:, None], z.shape)))(jnp.eye(len(z), dtype=z.dtype))
-    return z, problem.evaluate_rows(z)[1], curvature
+    terms = z, problem.evaluate_rows(z)[1], problem.score_hessian(z).matrices()
+    return terms, problem.softmax and problem.ignores_shift()

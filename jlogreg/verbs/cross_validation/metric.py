@@ -139,7 +139,7 @@ def _losses_of(problem: Problem, z: Array, rows: Array) -> Array:
     def of(z: Array) -> Array:
         scores = jnp.atleast_2d(z.T)
         if some.one_vs_rest:
-            return some.by_class(lambda lane, own: lane.losses(own[None]), scores).sum(0)
+            return some.by_class(lambda one, own: one.losses(own[None]), scores).sum(0)
         return some.losses(scores)
 
     return jax.vmap(of)(z.astype(problem.dtype))

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jlogreg.boundary.assemble import is_unpenalised, read_task
 from jlogreg.boundary.caller import warn
 from jlogreg.boundary.folds import Fold, read_folds
-from jlogreg.boundary.frames import check_aligned, read_table
+from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_flag, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import Call, call_in
@@ -82,7 +82,7 @@ def cross_validate(
         check_resampling("cross_validate", keywords, call)
         given, size = read_Cs(Cs, call)
         task = read_task(X, y, keywords, call, is_unpenalised(given))
-        count = read_table(X, canonical=False).shape[0]
+        count = task.n_rows
         # Copies of a row on both sides of a split would flatter a large C, unless they are known to be independent.
         units = read_units(task, count, keywords, whole_numbers="sampling")
         if approximate:
@@ -94,12 +94,12 @@ def cross_validate(
         if out_of_fold:
             check_size("The out-of-fold scores", (size, count, *task.schema.intercept_shape), "Use fewer Cs.")
 
-        own_grid, grid = given is None, grid_of(task, size, call) if given is None else given
-        with refitting(task, bound_method(keywords, task, call), units, size) as refits:
+        with refitting(task, bound_method(keywords, task, call), units, (size,), len(parts) + 1) as refits:
+            own_grid, grid = given is None, grid_of(task, size, call, refits) if given is None else given
             scorer = Scorer(refits.task, units, measure)
             for _ in range(_MOST_EXTENSIONS + 1):
                 found, failures = _validated(refits, scorer, parts, grid, out_of_fold, call, keywords.progress)
-                if not own_grid or (grid := _extended(found, task.problem.penalty.kinks is not None)) is None:
+                if not own_grid or (grid := _extended(found, task.problem.penalty.nonsmooth is not None)) is None:
                     found = replace(found, flat_edge=own_grid)
                     break
         reported(found.path, task, call)
@@ -118,7 +118,7 @@ def _validated(
     """The result on one grid, and what failed in it. Without `folds` it is leave-one-out."""
     units, metric, count = scorer.units, scorer.metric, len(scorer.units.weights)
     shares = itertools.chain([np.ones(count)], (fold.kept(count) for fold in folds))
-    paths = refits.each(lambda kept: refits.path(kept, Cs), shares)
+    paths = refits.paths(shares, Cs)
     path, rows = as_fit(next(paths), Cs, scorer.task, call), np.flatnonzero(units.live)
     training = scorer.along(path, rows, (units.weights * units.factors)[rows], len(rows), None)
     z = np.full((len(Cs), count, *path.intercept.shape[1:]), np.nan, call.dtype) if out_of_fold else None

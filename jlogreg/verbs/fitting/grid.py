@@ -15,9 +15,10 @@ from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import Call, run_in
 from jlogreg.boundary.types import PerRow, Table
 from jlogreg.problem.objective import Parameters, Problem
-from jlogreg.solvers.curvature import curvature_at
-from jlogreg.solvers.implicit import without_derivative
-from jlogreg.verbs.runtime.stretches import solve_stretches
+from jlogreg.solvers.derivatives.implicit import without_derivative
+from jlogreg.solvers.preconditioner.diagonals import penalty_diagonal, row_diagonal
+from jlogreg.verbs.runtime.fits import fit_at
+from jlogreg.verbs.runtime.refits import Refits
 
 _MOST_ROUNDS = 20
 _NO_DERIVATIVE = "A grid of Cs has no derivative here. Pass the Cs themselves: from jl.grid, called outside grad."
@@ -47,10 +48,11 @@ def grid(X: Table, y: PerRow, size: int = 100, **model: Any) -> np.ndarray | Arr
     return run_in(keywords.dtype, lambda call: call.returned(grid_of(read_task(X, y, keywords, call), size, call)))
 
 
-def grid_of(task: Task, size: int, call: Call) -> Any:
+def grid_of(task: Task, size: int, call: Call, refits: Refits | None = None) -> Any:
+    """A verb that resamples passes its `refits`, so that the grid needs no program of its own."""
     problem = task.problem if call.plain else without_derivative(task.problem, _NO_DERIVATIVE)
     xp, share = np if call.plain else jnp, np.linspace(0, 1, size) if size > 1 else np.array([0.5])
-    first, span = (np.nan, 0) if problem.penalty.kinks is None else _first_entry(problem, size, call)
+    first, span = (np.nan, 0) if problem.penalty.nonsmooth is None else _first_entry(problem, size, call, refits)
     low, high = first, first + span
     if not (call.plain and np.isfinite(first)):
         smooth = jax.tree.map(xp.asarray, _log_range(problem.first_part()))
@@ -58,8 +60,8 @@ def grid_of(task: Task, size: int, call: Call) -> Any:
     return xp.exp(low + (high - low) * share).astype(call.dtype)
 
 
-def _first_entry(problem: Problem, size: int, call: Call) -> tuple[Any, Any]:
-    """The log C below which the kinks hold their weights, if there is one, and the length of a useful range above."""
+def _first_entry(problem: Problem, size: int, call: Call, refits: Refits | None) -> tuple[Any, Any]:
+    """The log C below which the penalty holds its weights at 0, if any, and the length of a useful range above."""
     method = read_method(Model(tol=1e-13 if call.dtype == np.float64 else None), call.dtype)
     xp, margin = np if call.plain else jnp, 1e-7 if call.dtype == np.float64 else 1e-3
     tiny = np.log(np.finfo(call.dtype).tiny) / (8 if call.dtype == np.float64 else 2)
@@ -67,7 +69,10 @@ def _first_entry(problem: Problem, size: int, call: Call) -> tuple[Any, Any]:
     for _ in range(_MOST_ROUNDS if call.plain else 1):
         # The path's own program fits the null model, which spares compiling another. It skips a C of NaN.
         Cs = xp.where(np.arange(size) == 0, xp.exp(first), np.nan).astype(call.dtype)
-        null = solve_stretches(problem, method, Cs, call)
+        if refits is None:
+            null = fit_at(problem, method, Cs)
+        else:
+            null = next(refits._replace(method=method).paths([np.ones(refits.task.n_rows)], Cs))
         parameters = xp.asarray(null.coef)[0], xp.asarray(null.intercept)[0]
         entry, span, moving = map(xp.asarray, _entry(problem, parameters, xp.asarray(first, call.dtype)))
         # Weights that only the smooth part penalises move with C, and move the entry with them.
@@ -80,18 +85,18 @@ def _first_entry(problem: Problem, size: int, call: Call) -> tuple[Any, Any]:
 @jax.jit
 def _entry(problem: Problem, null: Parameters, log_C: Array) -> tuple[Array, Array, Array]:
     if problem.one_vs_rest:
-        entries, spans, moving = problem.by_class(lambda lane, part: _entry(lane, part, log_C), null)
+        entries, spans, moving = problem.by_class(lambda one, part: _entry(one, part, log_C), null)
         return jnp.nanmin(entries), spans[0], moving.any()
     problem = problem.prepared()
     design, theta, at = problem.design, problem.from_user(null), problem.at(jnp.exp(log_C))
-    gradient = design.pull_back(problem.evaluate_rows(problem.scores(theta))[1])
-    kinked = ~at.nonsmooth.untouched(theta)
-    held = kinked & (problem.at(jnp.exp(log_C)).nonsmooth.pattern(theta) == 0)
+    gradient = design.rmatvec(problem.evaluate_rows(problem.scores(theta))[1])
+    selected = ~at.nonsmooth.unaffected(theta)
+    held = selected & (problem.at(jnp.exp(log_C)).nonsmooth.signs(theta) == 0)
 
     def moves(log_C: Array) -> Array:
-        lane = problem.at(jnp.exp(log_C))
-        steps = lane.nonsmooth.allowed(jnp.full_like(theta, 1 / problem.weights.sum()))
-        return (held & (lane.nonsmooth.prox(theta - steps * gradient, steps) != theta)).any()
+        one = problem.at(jnp.exp(log_C))
+        steps = one.nonsmooth.valid_steps(jnp.full_like(theta, 1 / problem.weights.sum()))
+        return (held & (one.nonsmooth.prox(theta - steps * gradient, steps) != theta)).any()
 
     def halve(_: Array, ends: Array) -> Array:
         return jnp.where(moves(ends.mean()), ends.at[1].set(ends.mean()), ends.at[0].set(ends.mean()))
@@ -99,11 +104,11 @@ def _entry(problem: Problem, null: Parameters, log_C: Array) -> tuple[Array, Arr
     limit = np.log(np.finfo(problem.dtype).max) / 2
     low, high = jax.lax.fori_loop(0, 50, halve, jnp.array([-limit, limit], problem.dtype))
     # Columns in smaller units enter later by as much.
-    spreads = design.spread(problem.weights) / problem.units
-    counted = held.any(0)[: design.features] & (spreads > 0)
-    lag = jnp.where(counted, spreads, 0).max(initial=0) / jnp.where(counted, spreads, np.inf).min(initial=np.inf)
+    deviations = design.standard_deviation(problem.weights) / problem.units
+    counted = held.any(0)[: design.features] & (deviations > 0)
+    lag = jnp.where(counted, deviations, 0).max(initial=0) / jnp.where(counted, deviations, np.inf).min(initial=np.inf)
     span = jnp.log(jnp.where(design.features > (problem.weights > 0).sum(), 1e2, 1e3) * jnp.clip(lag, 1, 1e6))
-    moving = (~kinked & (at.penalty_curvature(theta)(jnp.ones_like(theta)) != 0)).any()
+    moving = (~selected & (at.penalty_diagonal(theta) != 0)).any()
     return jnp.where((low > -limit) & (high < limit), low, np.nan), span, moving
 
 
@@ -114,11 +119,13 @@ def _log_range(problem: Problem) -> tuple[Array, Array]:
     design, weights = problem.design, problem.weights
     # The penalty is probed away from 0, where it may be flat or have a kink.
     point = problem.evaluate(jnp.ones(problem.theta_shape, problem.dtype), design.scores(problem.origin()))
-    curvature = curvature_at(problem, point, problem.row_curvature(point.scores))
-    of_loss = jnp.maximum(abs(curvature.rows).sum(), abs(point.residuals).sum() / 4) / problem.n_scores
-    square = design.squares(weights[None] / weights.sum())[0, : design.features]
-    square = jnp.where(design.empty[-1], square, design.spread(weights) ** 2)
-    balance = abs(curvature.penalty[:, : design.features]).mean(0) / (of_loss * square)
+    of_loss = (
+        jnp.maximum(abs(row_diagonal(problem.score_hessian(point.scores))).sum(), abs(point.residuals).sum() / 4)
+        / problem.n_scores
+    )
+    square = design.gram_diagonal(weights[None] / weights.sum())[0, : design.features]
+    square = jnp.where(design.empty[-1], square, design.standard_deviation(weights) ** 2)
+    balance = abs(penalty_diagonal(problem, point.theta)[:, : design.features]).mean(0) / (of_loss * square)
     usable = jnp.isfinite(balance) & (balance > 0)
     # Correlated columns act together, so the low end adds their curvatures up.
     low = 0.02 / jnp.where(usable, 1 / balance, 0).sum()

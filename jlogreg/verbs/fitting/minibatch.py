@@ -17,13 +17,12 @@ from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.stream import Stream, open_stream
 from jlogreg.boundary.types import PerRow, Table
 from jlogreg.problem.dense import Dense
-from jlogreg.problem.host import lend
 from jlogreg.problem.objective import Parameters, Problem
 from jlogreg.problem.ordinal import Thresholds
 from jlogreg.solvers.first_order import UpdateRule
 from jlogreg.solvers.status import Status
 from jlogreg.verbs.results.fit import Fit
-from jlogreg.verbs.runtime import programs
+from jlogreg.verbs.runtime.fits import fit_at
 from jlogreg.verbs.runtime.progress import chunks
 from jlogreg.verbs.runtime.stages import as_fit, reported
 
@@ -79,19 +78,15 @@ def fit_batches(
             raise ValueError("score_term sees all the scores at once, so it cannot be split into minibatches.")
         C = read_C("C", C, 0, call.dtype)
         stream, y, keywords = open_stream(X, y, keywords, is_unpenalised(C))
-        with lend(stream) as stream.token:
-            task = read_task(stream, y, keywords, call)
-            check_solver(rule, task.problem)
-            start = _train(task.problem, stream, rule, C, min(size, stream.shape[0]), epochs, rng, keywords.progress)
-            finite = all(np.isfinite(np.asarray(part)).all() for part in start)
-            method = read_method(
-                replace(keywords, solver=None, max_iter=keywords.max_iter if finish else 0), call.dtype
-            )
-            estimate = call.returned(programs.fit(task.problem, method, C, start))
-            steps = estimate.n_iter + epochs * -(-stream.shape[0] // size)
-            status = estimate.status if finite else np.int32(Status.UNSTABLE)
-            result = as_fit(estimate._replace(status=status, n_iter=steps), C, task, call)
-            return reported(result, task, call, _ADVICE)
+        task = read_task(stream, y, keywords, call)
+        check_solver(rule, task.problem)
+        start = _train(task.problem, stream, rule, C, min(size, stream.shape[0]), epochs, rng, keywords.progress)
+        method = read_method(replace(keywords, solver=None, max_iter=keywords.max_iter if finish else 0), call.dtype)
+        estimate = call.returned(fit_at(task.problem, method, C, start, show=keywords.progress))
+        estimate.counts[0] += epochs * -(-stream.shape[0] // size)
+        if not all(np.isfinite(np.asarray(part)).all() for part in start):
+            estimate = estimate._replace(status=np.int32(Status.UNSTABLE))
+        return reported(as_fit(estimate, C, task, call), task, call, _ADVICE)
 
 
 def _train(
@@ -104,7 +99,8 @@ def _train(
     rng: np.random.Generator,
     show: bool,
 ) -> Parameters:
-    units, theta = _prepare(problem)
+    with jax.disable_jit():
+        units, theta = problem.prepared().units, problem.origin()
     total, features = problem.weights.sum(), problem.design.features
     zeros, ones = np.zeros(features, problem.dtype), np.ones(features + 1, problem.dtype)
 
@@ -112,7 +108,7 @@ def _train(
         """Its weights, as users would see them, are the whole problem's `theta`."""
         padded, share = np.resize(rows, size), (np.arange(size) < len(rows)) * len(problem.weights) / (size * total)
         design: Any = Dense(
-            zeros, ones[:-1], problem.design.extent[: features + 1], np.resize(block, (size, features + 1))
+            zeros, ones[:-1], problem.design.max_abs[: features + 1], np.resize(block, (size, features + 1))
         )
         return replace(
             problem,
@@ -126,30 +122,20 @@ def _train(
         )
 
     outline = batch_of(np.arange(size), np.zeros((size, features + 1), problem.dtype))
-    rule = rule.bind(lambda: jax.eval_shape(Problem.first_part, outline))  # type: ignore[assignment]
-    memory = _begin(outline, rule, theta)
+    rule = rule._staged(lambda: jax.eval_shape(Problem.first_part, outline))  # type: ignore[assignment]
+    state = _begin(outline, rule, theta)
     for _ in chunks(epochs, 1, "Epochs", show) if epochs else ():
         for rows, block in stream.minibatches(size, rng):
-            memory = _step(batch_of(rows, block), rule, memory)
-    return jax.tree.map(np.asarray, _in_users_units(problem, outline, memory[0]))
-
-
-@jax.jit
-def _prepare(problem: Problem) -> tuple[Array, Array]:
-    return problem.prepared().units, problem.origin()
+            state = _step(batch_of(rows, block), rule, state)
+    return jax.tree.map(np.asarray, problem.to_user(outline.from_user(state[0])))
 
 
 @jax.jit
 def _begin(batch: Problem, rule: UpdateRule, theta: Array) -> Any:
     parameters = batch.to_user(theta)
-    return parameters, (jax.vmap(rule.init) if batch.one_vs_rest else rule.init)(parameters)
+    return parameters, (jax.vmap(rule.initial_state) if batch.one_vs_rest else rule.initial_state)(parameters)
 
 
 @jax.jit
-def _step(batch: Problem, rule: UpdateRule, memory: Any) -> Any:
-    return batch.by_class(rule.update, *memory) if batch.one_vs_rest else rule.update(batch, *memory)
-
-
-@jax.jit
-def _in_users_units(problem: Problem, batch: Problem, parameters: Parameters) -> Parameters:
-    return problem.to_user(batch.from_user(parameters))
+def _step(batch: Problem, rule: UpdateRule, state: Any) -> Any:
+    return batch.by_class(rule.update, *state) if batch.one_vs_rest else rule.update(batch, *state)

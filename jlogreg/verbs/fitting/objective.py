@@ -58,11 +58,11 @@ def objective(X: Table, y: PerRow, *, C: ArrayLike = 1.0, **model: Any) -> Calla
 
 @jax.jit
 def _value(problem: Problem, C: Array, parameters: tuple[Array, Array]) -> Array:
-    def of(lane: Problem, parameters: tuple[Array, Array]) -> Array:
-        lane = lane.prepared().at(C)
-        value = lane.value(lane.from_user(parameters))
-        if lane.bounds is not None:
-            value += jnp.where((parameters[0] < lane.bounds[0]) | (parameters[0] > lane.bounds[1]), jnp.inf, 0).max()
-        return jnp.where(lane.valid, value, jnp.nan)
+    def of(one: Problem, parameters: tuple[Array, Array]) -> Array:
+        one = one.prepared().at(C)
+        value = one.value(one.from_user(parameters))
+        if one.bounds is not None:
+            value += jnp.where((parameters[0] < one.bounds[0]) | (parameters[0] > one.bounds[1]), jnp.inf, 0).max()
+        return jnp.where(one.valid, value, jnp.nan)
 
     return problem.by_class(of, parameters).sum() if problem.one_vs_rest else of(problem, parameters)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from jax.typing import ArrayLike
@@ -15,9 +14,8 @@ from jlogreg.boundary.types import Grid, PerRow, Table
 from jlogreg.verbs.fitting.grid import grid_of
 from jlogreg.verbs.results.fit import Fit
 from jlogreg.verbs.runtime import programs
-from jlogreg.verbs.runtime.progress import watched
+from jlogreg.verbs.runtime.fits import fit_at
 from jlogreg.verbs.runtime.stages import as_fit, bound_method, check_result_size, read_Cs, reported, run_fit
-from jlogreg.verbs.runtime.stretches import solve_stretches
 
 
 @takes_model
@@ -49,8 +47,7 @@ def fit(
         strength = read_C("C", C, 0, call.dtype)
         task = read_task(X, y, keywords, call, is_unpenalised(strength))
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
-        program = partial(programs.fit, task.problem, C=strength, init=start)
-        estimate = watched(program, task.problem, bound_method(keywords, task, call), 1, call, keywords.progress)
+        estimate = fit_at(task.problem, bound_method(keywords, task, call), strength, start, show=keywords.progress)
         return reported(as_fit(estimate, strength, task, call), task, call)
 
     return run_fit(keywords, work)
@@ -83,9 +80,8 @@ def path(X: Table, y: PerRow, Cs: Grid = 100, *, warm_start: bool = True, **mode
         task = read_task(X, y, keywords, call, is_unpenalised(grid))
         check_result_size(size, task, "Use fewer Cs.")
         grid = grid_of(task, size, call) if grid is None else grid
-        solve = partial(solve_stretches, call=call) if warm_start else partial(programs.path, warm_start=False)
-        program = partial(solve, task.problem, Cs=grid)
-        estimate = watched(program, task.problem, bound_method(keywords, task, call), size, call, keywords.progress)
+        method = bound_method(keywords, task, call)
+        estimate = fit_at(task.problem, method, grid, warm=bool(warm_start), show=keywords.progress)
         return reported(as_fit(estimate, grid, task, call), task, call)
 
     return run_fit(keywords, work)
@@ -127,7 +123,10 @@ def trace(
         task = read_task(X, y, keywords, call, is_unpenalised(strength))
         check_result_size(steps + 1, task, "Use fewer steps.")
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
-        estimate = programs.trace(task.problem, bound_method(keywords, task, call), strength, start, steps)
+        method = bound_method(keywords, task, call)
+        estimate = programs.trace(
+            task.problem, method, programs.strategy_for(task.problem, method, ()), strength, start, steps
+        )
         return as_fit(estimate, strength, task, call)
 
     return run_fit(keywords, work)

@@ -63,13 +63,13 @@ class Margins:
         by_score = np.zeros((len(self.coordinates.sharing.slopes) + 1, len(self.coordinates.columns)))
         np.add.at(by_score, (self.plus, self.rows), chosen / self.lengths)
         np.add.at(by_score, (self.minus, self.rows), chosen / -self.lengths)
-        return self.coordinates.pull_back(by_score[:-1])
+        return self.coordinates.rmatvec(by_score[:-1])
 
     def matrix(self, index: np.ndarray) -> np.ndarray:
         """The gradients of some margins."""
         units = np.eye(len(self.coordinates.sharing.slopes) + 1)[:-1]
         by_score = (units[:, self.plus[index]] - units[:, self.minus[index]]) / self.lengths[index]
-        return self.coordinates.pull_back_by_group(by_score, self.rows[index], np.arange(len(index)))
+        return self.coordinates.rmatvec_by_group(by_score, self.rows[index], np.arange(len(index)))
 
 
 class Cone:

@@ -20,7 +20,7 @@ class Covariance(NamedTuple):
     measured: np.ndarray
     unmeasured: np.ndarray | None = None  # The model's own errors, in the directions that one unit alone decides.
     dof: np.ndarray | None = None
-    leverage: tuple[np.ndarray, np.ndarray] | None = None  # See `prediction.Spread`.
+    leverage: tuple[np.ndarray, np.ndarray] | None = None  # See `prediction.Uncertainty`.
 
 
 def covariance(study: Study, request: Request, rows: Rows, beta: np.ndarray, terms: np.ndarray) -> Covariance:
@@ -50,7 +50,7 @@ def covariance(study: Study, request: Request, rows: Rows, beta: np.ndarray, ter
         shape = int(request.clusters.max()) + 1, len(beta)
         limits.check_size("The clusters' gradients", shape, "Use fewer columns.")
         gradients = rows.slopes * surface.weights
-        effects = surface.coordinates.pull_back_by_group(gradients[:, live], live, request.clusters) @ bread
+        effects = surface.coordinates.rmatvec_by_group(gradients[:, live], live, request.clusters) @ bread
         if request.cov == "cr2":
             variances = np.ones(gradients.T.shape)
             if outcomes is not None and len(gradients) == 1:

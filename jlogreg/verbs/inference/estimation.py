@@ -11,15 +11,17 @@ from jlogreg.boundary.keywords import Model
 from jlogreg.boundary.precision import Call
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.status import Status
-from jlogreg.verbs.inference.coordinates import Axes, Coordinates, dense_columns, principal_axes, sharing_of
-from jlogreg.verbs.inference.descent import inverse_root
+from jlogreg.verbs.inference.coordinates import Axes, Coordinates, principal_axes, sharing_of
 from jlogreg.verbs.inference.firth import Firth
+from jlogreg.verbs.inference.linear_algebra import inverse_root
+from jlogreg.verbs.inference.linear_map import dense_columns
 from jlogreg.verbs.inference.rank import independent_columns, refuse_collinear
 from jlogreg.verbs.inference.separation import Separation, separation_of
-from jlogreg.verbs.inference.surface import Surface, ignores_shift
+from jlogreg.verbs.inference.surface import Surface
 from jlogreg.verbs.results.failures import ConvergenceError
 from jlogreg.verbs.results.fit import Fit
 from jlogreg.verbs.runtime import programs, stages
+from jlogreg.verbs.runtime.fits import fit_at
 
 _NEARLY_COLLINEAR = 1e-5  # A share of a column's length. Below it, a failure is blamed on the columns.
 _ALL_BUT_SEPARATED = (
@@ -33,12 +35,11 @@ class Study(NamedTuple):
 
     task: Task
     model: Model
-    n_rows: int  # Before padding.
     axes: Axes
     surface: Surface
 
     @staticmethod
-    def of(task: Task, model: Model, count: int, C: np.ndarray) -> "Study":
+    def of(task: Task, model: Model, C: np.ndarray) -> "Study":
         problem, intercept, penalised = task.problem, bool(model.fit_intercept), bool(np.isfinite(C))
         classes, rows, width = len(task.schema.classes.values), len(problem.weights), problem.design.features
         size = width * problem.theta_shape[0] + classes
@@ -47,22 +48,20 @@ class Study(NamedTuple):
         if task.absent:
             raise ValueError(f"No row of positive weight has the classes {task.absent}: leave them out of classes=.")
         if penalised:
-            columns = dense_columns(task)
+            columns = dense_columns(task.problem.design)
             axes = principal_axes(columns, np.asarray(problem.weights) > 0, intercept)
         else:
             columns, axes = independent_columns(task, np.arange(width), intercept)
         # A penalty is what holds collinear columns in place, and it is written on the columns as they are.
         basis = np.eye(width) if penalised else axes.whitening(0)
-        shift_free = problem.softmax and ignores_shift(problem)
-        sharing = sharing_of(task, intercept, shift_free, penalised and not problem.penalty.centred)
-        return Study(
-            task, model, count, axes, Surface(problem, Coordinates.of(task, columns, sharing, axes.mean, basis), C)
-        )
+        shift_free = problem.softmax and bool(_ignores_shift(problem))
+        sharing = sharing_of(task.problem, intercept, shift_free, penalised and not problem.penalty.centred)
+        return Study(task, model, axes, Surface(problem, Coordinates.of(task, columns, sharing, axes.mean, basis), C))
 
     def minimum(self, start: programs.Start, call: Call) -> tuple[Fit, np.ndarray]:
         """The ordinary fit, and its point."""
         task, C = self.task, self.surface.C
-        estimate = programs.fit(task.problem, stages.bound_method(self.model, task, call), C, start)
+        estimate = fit_at(task.problem, stages.bound_method(self.model, task, call), C, start)
         fit = stages.as_fit(estimate, C, task, call)
         if not fit.converged:
             # `explain` raises this only once it has found that the classes are not separated.
@@ -105,7 +104,8 @@ class Study(NamedTuple):
             intercept,
             self.surface.value_and_gradient(stop.beta)[0],
             np.int32(Status.CONVERGED),
-            np.int32(stop.steps),
+            np.array([stop.steps, 0, 0], np.int32),
+            stop.decrement * firth.unit / 2,
         )
         return stages.as_fit(programs.Estimate(*found), self.surface.C, self.task, call), stop.beta
 
@@ -116,7 +116,7 @@ class Study(NamedTuple):
         return root
 
     def separation(self) -> Separation:
-        return separation_of(self.task, self.n_rows, bool(self.model.fit_intercept))
+        return separation_of(self.task, bool(self.model.fit_intercept))
 
     def explain(self, otherwise: Exception) -> NoReturn:
         """Raise with the cause of a failure, if that lies in the data."""
@@ -127,6 +127,9 @@ class Study(NamedTuple):
             )
         refuse_collinear(self.task, self.axes, _NEARLY_COLLINEAR)
         raise otherwise
+
+
+_ignores_shift = jax.jit(Problem.ignores_shift)
 
 
 @jax.jit

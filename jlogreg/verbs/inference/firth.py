@@ -5,8 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from jlogreg.verbs.inference.descent import Stop, descend, inverse_root
+from jlogreg.verbs.inference.linear_algebra import inverse, inverse_root
+from jlogreg.verbs.inference.optimise import Result, descend
 from jlogreg.verbs.inference.surface import Surface
+
+_GOAL = 1e-18  # The squared distance to the solution, in standard errors.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,36 +31,31 @@ class Firth:
     def value_and_gradient(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
         surface, coordinates = self.surface, self.surface.coordinates
         outcomes, shares = surface.outcomes(beta, curved=not self.canonical), surface.shares
-        root = inverse_root(surface.expected(outcomes))
+        factor = inverse(surface.expected(outcomes))
         total = (shares * outcomes.losses).sum(0, where=shares > 0) @ surface.weights
-        if root is None or not np.isfinite(total):
+        if factor is None or not np.isfinite(total):
             return np.nan, np.full_like(beta, np.nan)
-        variance = self.unit * coordinates.score_covariance(root @ root.T)
+        variance = self.unit * coordinates.score_covariance(factor.root @ factor.root.T)
         # The bias of each class's probability, relative to that probability. Canonical curvatures cancel in the sum.
         bias = np.einsum("cjn,jkn,ckn->cn", outcomes.slopes, variance, outcomes.slopes) / 2
         if not self.canonical:
             bias -= np.einsum("jkn,cjkn->cn", variance, outcomes.curvatures) / 2
         slopes = np.einsum("cn,cjn->jn", shares + outcomes.probabilities * bias, outcomes.slopes)
-        value = total + self.unit * np.log(root.diagonal()).sum() if self.canonical else 0.0
-        return value, coordinates.pull_back(slopes * surface.weights)
+        value = total - self.unit * factor.log_determinant / 2 if self.canonical else 0.0
+        return value, coordinates.rmatvec(slopes * surface.weights)
 
     def hessian(self, beta: np.ndarray) -> np.ndarray:
         """Fisher's information, which is close enough to steer by."""
         return self.surface.expected(self.surface.outcomes(beta))
 
-    def solve(self, start: np.ndarray, most: int) -> Stop:
-        """The decrement of the result is measured afresh, so the descent's own matrix cannot fake it."""
+    def solve(self, start: np.ndarray, limit: int) -> Result:
+        """The decrement of the result is measured afresh, so that a stale matrix cannot fake it."""
 
-        def metric(beta: np.ndarray) -> np.ndarray | None:
-            root = inverse_root(self.hessian(beta))
-            return None if root is None else root @ root.T
+        def whitening(beta: np.ndarray) -> np.ndarray | None:
+            return inverse_root(self.hessian(beta))
 
-        stop, inverse = Stop(start, np.nan, start, np.inf, 0), metric(start)
-        while inverse is not None:
-            found = descend(self.value_and_gradient, metric, stop.beta, inverse, 1e-20 * self.unit, most - stop.steps)
-            inverse = metric(found.beta)
-            decrement = np.inf if inverse is None else found.gradient @ inverse @ found.gradient / self.unit
-            stop = found._replace(decrement=decrement, steps=stop.steps + found.steps)
-            if not found.steps or decrement <= 1e-16:
-                break
-        return stop
+        found, steps = Result(start, np.nan, np.inf, 1), 0
+        while found.steps and (root := whitening(found.beta)) is not None:
+            found = descend(self.value_and_gradient, whitening, found.beta, root, _GOAL * self.unit, limit - steps)
+            steps += found.steps
+        return found._replace(decrement=np.inf if found.steps else found.decrement / self.unit, steps=steps)

@@ -21,7 +21,6 @@ _WHOLE = 1 - 1e-8  # A leverage above this is 1: the unit alone decides that dir
 _LEAST_VARIANCE = 1e-5  # Of the largest in a cluster. `V` enters squared, so less would be lost to rounding.
 _SMALL_CLUSTER = 64  # Up to this many residuals, or four for each parameter, an eigendecomposition is quicker.
 _NODE_SPACING = 0.6  # In log t. The trapezoid rule's error is about exp(-pi^2 / spacing).
-_CHUNK_ENTRIES = 2**22
 
 
 class Whitened(NamedTuple):
@@ -34,7 +33,7 @@ class Whitened(NamedTuple):
     def design(self, rows: np.ndarray) -> np.ndarray:
         """`Z`, as `(rows, m, parameters)`."""
         each = np.arange(len(rows))
-        parts = [self.coordinates.pull_back_by_group(root[:, rows], rows, each) for root in self.roots.T]
+        parts = [self.coordinates.rmatvec_by_group(root[:, rows], rows, each) for root in self.roots.T]
         return np.stack(parts, 1) @ self.whitening
 
     def residuals(self, gradients: np.ndarray) -> np.ndarray:
@@ -92,7 +91,7 @@ def adjust(
 def _alike(starts: np.ndarray, lengths: np.ndarray, size: int) -> Iterator[np.ndarray]:
     """The positions of some clusters of one length, as `(clusters, length)`."""
     for length in np.unique(lengths):
-        chosen, step = starts[lengths == length], max(1, _CHUNK_ENTRIES // (max(length, size) ** 2))
+        chosen, step = starts[lengths == length], max(1, limits.CHUNK_ENTRIES // (max(length, size) ** 2))
         for first in range(0, len(chosen), step):
             yield chosen[first : first + step, None] + np.arange(length)
 

@@ -16,7 +16,6 @@ from jlogreg.verbs.results import display
 from jlogreg.verbs.results.fit import Fit
 from jlogreg.verbs.results.prediction import Predictor
 
-_CHUNK_ENTRIES = 2**22
 UNMEASURED_SHARE = 1e-8  # Of a variance. Less than this is rounding.
 
 
@@ -38,7 +37,7 @@ class ScoreErrors:
 
     def covariance(self, X: Any) -> np.ndarray:
         """`(n, m, m)`."""
-        count, step = X.shape[0], max(1, _CHUNK_ENTRIES // (self.levels.size + X.shape[1]))
+        count, step = X.shape[0], max(1, limits.CHUNK_ENTRIES // (self.levels.size + X.shape[1]))
         cov = np.empty((count, len(self.levels), len(self.levels)))
         for start in range(0, count, step):
             rows = X[start : start + step]
@@ -71,7 +70,7 @@ class ProbabilityIntervals(display.Printed):
         return {"row": np.arange(rows).repeat(count), "class": np.tile(self.classes, rows), **values}
 
 
-class Spread(NamedTuple):
+class Uncertainty(NamedTuple):
     """What the intervals of predictions rest on.
 
     Attributes:
@@ -85,31 +84,33 @@ class Spread(NamedTuple):
     leverage: tuple[ScoreErrors, ScoreErrors] | None
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def reach(self, variance_of: Callable[[ScoreErrors], np.ndarray], level: float) -> np.ndarray:
+    def half_width(self, variance_of: Callable[[ScoreErrors], np.ndarray], level: float) -> np.ndarray:
         """Half the width of each interval."""
         variance, dof = variance_of(self.errors), None
         if self.leverage is not None:
             dof = np.fmax(variance_of(self.leverage[0]) / variance_of(self.leverage[1]) - 1, 1)
-        reach = critical_value(level, dof) * np.sqrt(np.maximum(variance, 0))
+        half_width = critical_value(level, dof) * np.sqrt(np.maximum(variance, 0))
         if self.unmeasured is None:
-            return reach
-        return np.where(variance_of(self.unmeasured) > UNMEASURED_SHARE * variance, np.nan, reach)
+            return half_width
+        return np.where(variance_of(self.unmeasured) > UNMEASURED_SHARE * variance, np.nan, half_width)
 
 
-def probability_intervals(fit: Fit, spread: Spread, X: Any, offset: Any, level: float) -> ProbabilityIntervals:
+def probability_intervals(
+    fit: Fit, uncertainty: Uncertainty, X: Any, offset: Any, level: float
+) -> ProbabilityIntervals:
     with call_in() as call:
         if not call.plain:
             raise TypeError("predict_interval needs known data: call it outside jit, grad and vmap.")
         predictor = Predictor.of(fit, call)
         scores = predictor.scores(X, offset)
-        shape = (scores.shape[-1], len(fit.classes), len(spread.errors.levels))
+        shape = (scores.shape[-1], len(fit.classes), len(uncertainty.errors.levels))
         limits.check_size("The derivatives of the probabilities", shape, "Predict for fewer rows at a time.")
         X, estimate = read_features(X, fit.schema.encoding)[0], predictor.probabilities(scores.copy()).T
         if fit.schema.multiclass == "binary":
-            reach = spread.reach(lambda errors: errors.covariance(X)[:, 0, 0], level)
-            ends = [predictor.probabilities(scores + side * reach).T for side in (-1, 1)]
+            half_width = uncertainty.half_width(lambda errors: errors.covariance(X)[:, 0, 0], level)
+            ends = [predictor.probabilities(scores + side * half_width).T for side in (-1, 1)]
         else:
-            ends = _by_delta_method(estimate, np.asarray(_jacobian(fit, scores)).swapaxes(0, 1), spread, X, level)
+            ends = _by_delta_method(estimate, np.asarray(_jacobian(fit, scores)).swapaxes(0, 1), uncertainty, X, level)
     return ProbabilityIntervals(estimate, np.minimum(*ends), np.maximum(*ends), fit.classes, level)
 
 
@@ -126,17 +127,19 @@ def critical_value(level: Any, dof: np.ndarray | None = None) -> Any:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _by_delta_method(p: np.ndarray, jacobian: np.ndarray, spread: Spread, X: Any, level: float) -> list[np.ndarray]:
+def _by_delta_method(
+    p: np.ndarray, jacobian: np.ndarray, uncertainty: Uncertainty, X: Any, level: float
+) -> list[np.ndarray]:
     """On the log-odds of each class against the rest, which keeps the interval within (0, 1)."""
     from scipy import special
 
     others = 1 - np.eye(p.shape[1])  # Summing the others keeps the digits that 1 - p would lose.
     rest = p @ others
     slopes = jacobian / p[..., None] - others @ jacobian / rest[..., None]
-    reach = spread.reach(lambda errors: ((slopes @ errors.covariance(X)) * slopes).sum(-1), level)
+    half_width = uncertainty.half_width(lambda errors: ((slopes @ errors.covariance(X)) * slopes).sum(-1), level)
     # Where a probability has underflowed, nothing is known of its interval.
     known, log_odds = np.isfinite(slopes).all(-1), np.log(p) - np.log(rest)
-    return [np.where(known, special.expit(log_odds + side * reach), side > 0) for side in (-1, 1)]
+    return [np.where(known, special.expit(log_odds + side * half_width), side > 0) for side in (-1, 1)]
 
 
 @jax.jit

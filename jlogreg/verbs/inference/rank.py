@@ -10,7 +10,8 @@ from jax import Array
 
 from jlogreg.boundary.assemble import Task
 from jlogreg.problem.objective import Problem
-from jlogreg.verbs.inference.coordinates import Axes, dense_columns, principal_axes, row_lengths
+from jlogreg.verbs.inference.coordinates import Axes, principal_axes, row_lengths
+from jlogreg.verbs.inference.linear_map import dense_columns
 from jlogreg.verbs.inference.separation import listed
 from jlogreg.verbs.results import display
 
@@ -26,7 +27,7 @@ def independent_columns(task: Task, features: np.ndarray, intercept: bool) -> tu
             f"X has {len(features):,} columns but only {live.sum():,} rows of positive weight, so the columns are "
             "collinear and their weights cannot be told apart. Use fewer columns, or a finite C."
         )
-    columns = dense_columns(task, features)
+    columns = dense_columns(task.problem.design, features)
     axes = principal_axes(columns, live, intercept)
     refuse_collinear(task, axes, COLLINEAR, features)
     return columns, axes
@@ -58,7 +59,7 @@ class FreeColumns(NamedTuple):
 
     def lost_in(self, shares: np.ndarray) -> np.ndarray:
         """Whether the rows that each resample drew leave some weight undetermined, as when they lack a rare level."""
-        return np.array([self._lacks_a_direction(drawn) for drawn in np.atleast_2d(shares)]) & self.applies
+        return np.logical_and.outer([self._lacks_a_direction(drawn) for drawn in shares], self.applies)
 
     def _lacks_a_direction(self, drawn: np.ndarray) -> bool:
         absent = self.basis[np.flatnonzero(drawn == 0)]
@@ -89,5 +90,5 @@ def free_columns(task: Task, Cs: np.ndarray, intercept: bool) -> list[FreeColumn
 def _exempt(problem: Problem) -> Array:
     problem = replace(problem, bounds=None).prepared().at(jnp.ones((), problem.dtype))
     ones = jnp.ones(problem.theta_shape, problem.dtype)
-    free = problem.penalty_curvature(ones)(ones) == 0
-    return (free if problem.smooth else free & problem.nonsmooth.untouched(ones)).all(0)[: problem.design.features]
+    free = problem.penalty_diagonal() == 0
+    return (free if problem.smooth else free & problem.nonsmooth.unaffected(ones)).all(0)[: problem.design.features]

@@ -85,7 +85,7 @@ def read_request(
 
 
 def _check_model(task: Task) -> None:
-    kinks = task.problem.penalty.kinks
+    kinks = task.problem.penalty.nonsmooth
     if kinks is not None and (kinks.custom is not None or any(np.any(part) for part in jax.tree.leaves(kinks))):
         raise ValueError(
             "This penalty selects features, as L1 does, and no valid standard error or interval exists after "

@@ -1,14 +1,17 @@
 """The table that `infer` returns."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from jlogreg.boundary.types import PerRow, Table
 from jlogreg.verbs.inference.comparison import ChiSquared, Span
-from jlogreg.verbs.inference.descent import inverse_root
-from jlogreg.verbs.inference.prediction import ProbabilityIntervals, ScoreErrors, Spread, probability_intervals
+from jlogreg.verbs.inference.linear_algebra import inverse_root
+from jlogreg.verbs.inference.prediction import ProbabilityIntervals, ScoreErrors, Uncertainty, probability_intervals
 from jlogreg.verbs.results import display
 from jlogreg.verbs.results.fit import Fit
 
@@ -130,12 +133,14 @@ class Inference(_Table):
         ratios, ci = np.exp(self.estimate), np.exp(self.ci)
         return OddsRatios(ratios, self.p.copy(), ci, self.level, self.terms, self.notes, self.fit)
 
-    def predict_interval(self, X: Any, offset: Any = None, *, level: float | None = None) -> ProbabilityIntervals:
+    def predict_interval(
+        self, X: Table, offset: PerRow | None = None, *, level: float | None = None
+    ) -> ProbabilityIntervals:
         """Each class's probability with a Wald interval: on the score for two classes, else on the class's log-odds."""
-        spread = Spread(self._errors, self._unmeasured, self._leverage)
-        return probability_intervals(self.fit, spread, X, offset, self.level if level is None else level)
+        uncertainty = Uncertainty(self._errors, self._unmeasured, self._leverage)
+        return probability_intervals(self.fit, uncertainty, X, offset, self.level if level is None else level)
 
-    def likelihood_ratio_test(self, other: "Inference") -> ChiSquared:
+    def likelihood_ratio_test(self, other: Inference) -> ChiSquared:
         """Test the smaller of two nested models against the larger. Either may be `other`."""
         if not isinstance(other, Inference):
             raise TypeError(f"other must be a result of jl.infer, but it is {type(other).__name__}.")
@@ -157,7 +162,7 @@ class Inference(_Table):
             raise ValueError("The models are not nested: the larger cannot give the smaller's scores. Compare aic.")
         return ChiSquared("Likelihood-ratio test", max(statistic, 0.0), round(large.df - small.df))
 
-    def wald_test(self, terms: Any) -> ChiSquared:
+    def wald_test(self, terms: str | Sequence[str]) -> ChiSquared:
         """Test that these terms are all 0, in every class. A categorical column's name stands for all its levels."""
         names = [terms] if isinstance(terms, str) or not isinstance(terms, Iterable) else list(terms)
         if not names:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from jlogreg.boundary import frames, limits
+from jlogreg.boundary import limits
 from jlogreg.boundary.assemble import Schema, Task, read_data
 from jlogreg.boundary.keywords import read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
 from jlogreg.boundary.types import PerRow, Table
 from jlogreg.verbs.inference.cone import Cone, Margins
-from jlogreg.verbs.inference.coordinates import Coordinates, dense_columns, principal_axes, sharing_of
+from jlogreg.verbs.inference.coordinates import Coordinates, principal_axes, sharing_of
+from jlogreg.verbs.inference.linear_map import dense_columns
 from jlogreg.verbs.results import display
 
 _ROUNDING = 1e-11
@@ -108,12 +109,11 @@ def separation(X: Table, y: PerRow, **model: Any) -> Separation:
         if not call.plain:
             raise TypeError("separation needs known data: call it outside jit, grad and vmap.")
         task = read_data(X, y, keywords, call, drop_first=True)
-        return separation_of(task, frames.read_table(X).shape[0], bool(keywords.fit_intercept))
+        return separation_of(task, bool(keywords.fit_intercept))
 
 
-def separation_of(task: Task, count: int, intercept: bool) -> Separation:
-    """`count` is the number of rows before padding."""
-    schema, sharing = task.schema, sharing_of(task, intercept)
+def separation_of(task: Task, intercept: bool) -> Separation:
+    schema, sharing = task.schema, sharing_of(task.problem, intercept)
     targets, live = np.asarray(task.problem.targets), np.asarray(task.problem.weights) > 0
     present = (np.r_[targets < 1, targets > 0] if len(targets) == 1 else targets > 0) & live
     width = task.problem.design.features + 1
@@ -121,7 +121,7 @@ def separation_of(task: Task, count: int, intercept: bool) -> Separation:
     # SciPy and HiGHS hold several copies of the working rows.
     limits.check_size("The linear programme", (16, min(constraints, 8 * size), size), "Use fewer columns or classes.")
     limits.check_size("The margins", (8, constraints), "Use fewer rows or classes.")
-    columns = dense_columns(task)
+    columns = dense_columns(task.problem.design)
     axes = principal_axes(columns, live, intercept)
     coordinates = Coordinates.of(task, columns, sharing, axes.mean, np.diag(axes.inverse_lengths))
     margins = Margins.of(coordinates, present, schema.multiclass)
@@ -138,7 +138,7 @@ def separation_of(task: Task, count: int, intercept: bool) -> Separation:
         coef, levels = coef - coef.mean(0), levels - levels.mean()
     largest = abs(coef).max(initial=0) or abs(levels).max() or 1
     coef, levels = coef / largest + 0.0, levels / largest + 0.0
-    rows = np.bincount(margins.rows[strict], minlength=count) > 0
+    rows = np.bincount(margins.rows[strict], minlength=task.n_rows) > 0
     shaped = coef[0] if len(coef) == 1 else coef, levels.reshape(() if len(levels) == 1 else -1)
     return Separation(bool(strict.any()), bool(strict.all()), *shaped, rows, schema)
 

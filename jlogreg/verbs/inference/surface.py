@@ -33,17 +33,6 @@ class Outcomes(NamedTuple):
         return np.exp(-self.losses)
 
 
-def rows_at(problem: Problem, scores: np.ndarray, curved: bool = False) -> Rows:
-    return jax.tree.map(np.asarray, _rows(problem, scores, curved))
-
-
-def ignores_shift(problem: Problem) -> bool:
-    """Whether adding one number to all the scores of a row leaves its loss as it is."""
-    probe = np.cos(np.arange(len(problem.targets)))[:, None] + np.zeros(problem.targets.shape)
-    slopes = rows_at(problem, probe, curved=True).slopes  # This program is needed in any case.
-    return bool(abs(slopes.sum(0)).sum() <= 1e-12 * abs(slopes).sum())
-
-
 @dataclass(frozen=True, eq=False)
 class Surface:
     problem: Problem
@@ -73,11 +62,11 @@ class Surface:
         return scores if self.problem.offset is None else scores + np.asarray(self.problem.offset)
 
     def rows(self, beta: np.ndarray, curved: bool = False) -> Rows:
-        return rows_at(self.problem, self.scores(beta), curved)
+        return jax.tree.map(np.asarray, _rows(self.problem, self.scores(beta), curved))
 
     def value_and_gradient(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
         losses, slopes, _ = self.rows(beta)
-        value, gradient = losses @ self.weights, self.coordinates.pull_back(slopes * self.weights)
+        value, gradient = losses @ self.weights, self.coordinates.rmatvec(slopes * self.weights)
         if not self.penalised:
             return value, gradient
         cost, slope = map(np.asarray, _penalty(self.problem, self.C, self._coef(beta)))
@@ -135,10 +124,7 @@ class Surface:
 def _rows(problem: Problem, scores: Array, curved: bool) -> Rows:
     live = problem.weights > 0
     problem = replace(problem, weights=live.astype(scores.dtype))
-    curvatures = None
-    if curved:
-        units = jnp.broadcast_to(jnp.eye(len(scores), dtype=scores.dtype)[..., None], (len(scores), *scores.shape))
-        curvatures = jax.vmap(problem.row_curvature(scores))(units)
+    curvatures = problem.score_hessian(scores).matrices() if curved else None
     return Rows(jnp.where(live, problem.losses(scores), 0), problem.evaluate_rows(scores)[1], curvatures)  # type: ignore[arg-type]
 
 

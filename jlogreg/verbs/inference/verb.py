@@ -79,9 +79,8 @@ def infer(
             raise TypeError("infer needs known data: call it outside jit, grad and vmap.")
         frames.check_aligned(X=X, y=y, clusters=clusters)
         C, task = read_C("C", C, 0, call.dtype), read_task(X, y, keywords, call, drop_first=True)
-        count = frames.read_table(X).shape[0]
-        request = read_request(task, keywords, count, C, cov, clusters, intervals, firth, float(level))
-        study = Study.of(task, keywords, count, C)
+        request = read_request(task, keywords, task.n_rows, C, cov, clusters, intervals, firth, float(level))
+        study = Study.of(task, keywords, C)
         objective = study.firth(request.unit) if firth else study.surface
         _check_supported(study, request, objective)
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)

@@ -54,5 +54,5 @@ def locate_non_finite(candidates: list[tuple[Problem, Parameters]]) -> str:
 def _probe(problem: Problem, parameters: Parameters, reach: jax.Array) -> tuple[jax.Array, jax.Array]:
     scores = problem.scores(problem.from_user(parameters))
     scores += reach * (jnp.where(scores < 0, -1, 1) + scores / 10)
-    slopes = problem.evaluate_rows(scores)[1] + problem.row_curvature(scores)(jnp.ones_like(scores))
+    slopes = problem.evaluate_rows(scores)[1] + problem.score_hessian(scores).of_rows(jnp.ones_like(scores))
     return scores, ~jnp.isfinite(problem.losses(scores) + slopes.sum(0)) & (problem.weights > 0)

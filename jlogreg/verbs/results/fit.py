@@ -1,17 +1,22 @@
 """A fitted model, or many of them along leading axes."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
+from jlogreg._jax.tracing import is_plain
 from jlogreg._terms import static
 from jlogreg.boundary.arrays import namespace
 from jlogreg.boundary.assemble import Schema
 from jlogreg.boundary.frames import Names
-from jlogreg.boundary.precision import call_in, is_plain, run_in
+from jlogreg.boundary.precision import call_in, run_in
+from jlogreg.boundary.types import PerRow, Result, Table
 from jlogreg.links import Link
 from jlogreg.solvers.status import Status
 from jlogreg.verbs.results import display, summary
@@ -32,6 +37,10 @@ class Fit(display.Printed):
         status: How the fit ended: one of `jl.Status`.
         n_iter: The steps taken.
         link: What turns scores into probabilities.
+        n_hessian_products: The iterations spent within Newton steps, each about one product with the Hessian.
+        n_factorizations: The Cholesky factorisations of the preconditioner. Fits of a path often need none.
+        gap: An estimate of how far `objective` lay above the optimum at the last convergence test.
+            These three are None in a file from before they were recorded.
     """
 
     coef: Any
@@ -42,10 +51,13 @@ class Fit(display.Printed):
     n_iter: Any
     link: Link
     schema: Schema = static(None)
+    n_hessian_products: Any = None
+    n_factorizations: Any = None
+    gap: Any = None
     _unrounded: ClassVar[Any] = None  # See `with_unrounded`.
 
     @property
-    def converged(self) -> Any:
+    def converged(self) -> Result:
         """True only where optimality was verified."""
         return self.status == Status.CONVERGED.value
 
@@ -64,7 +76,7 @@ class Fit(display.Printed):
         """How the fit ended, with the cause and the cure of any failure."""
         return describe_failures(np.asarray(self.status), np.asarray(self.C)) or Status.CONVERGED.message
 
-    def check(self) -> "Fit":
+    def check(self) -> Fit:
         """Raise `ConvergenceError`, naming the cause, unless every fit converged. Returns the fit."""
         if namespace(self.status) is not np:
             raise TypeError("check() needs a finished result: return the fit from jit or vmap, and check it outside.")
@@ -72,8 +84,19 @@ class Fit(display.Printed):
             raise ConvergenceError(self.message)
         return self
 
-    def decision_function(self, X: Any, offset: Any = None) -> Any:
-        """The scores, after any leading axes: `(n,)` for two classes or ordered ones, and `(n, K)` otherwise."""
+    def decision_function(self, X: Table, offset: PerRow | None = None) -> Result:
+        """The scores.
+
+        Args:
+            X: `(n, p)`. A frame is matched by its names.
+            offset: As in `jl.fit`. It is required if the fit had one.
+
+        Returns:
+            After any leading axes, `(n,)` for two classes or ordered ones, and `(n, K)` otherwise.
+
+        Raises:
+            ValueError, TypeError: If `X` has other columns or unknown levels, or is not finite.
+        """
 
         def scores(predictor: Predictor) -> Any:
             found = predictor.scores(X, offset)
@@ -81,14 +104,29 @@ class Fit(display.Printed):
 
         return self._predicted(scores)
 
-    def predict_proba(self, X: Any, offset: Any = None) -> Any:
-        """The probabilities of `classes`: `(n, K)`, after any leading axes."""
+    def predict_proba(self, X: Table, offset: PerRow | None = None) -> Result:
+        """The probabilities of `classes`.
+
+        Args:
+            X, offset: As in `decision_function`.
+
+        Returns:
+            `(n, K)`, after any leading axes.
+        """
         return self._predicted(lambda predictor: predictor.probabilities(predictor.scores(X, offset)).swapaxes(-1, -2))
 
-    def predict(self, X: Any, offset: Any = None, *, threshold: Any = None) -> Any:
+    def predict(self, X: Table, offset: PerRow | None = None, *, threshold: ArrayLike | None = None) -> Result:
         """The likeliest label of each row. Under a transformation, labels must be numbers.
 
-        With two classes and a `threshold`, the positive class is chosen where its probability is above that.
+        Args:
+            X, offset: As in `decision_function`.
+            threshold: With two classes, the probability above which the positive one is chosen.
+
+        Returns:
+            `(n,)`, after any leading axes.
+
+        Raises:
+            ValueError: If the fit is NaN.
         """
         positions, undefined = self._predicted(
             lambda predictor: predictor.choices(predictor.scores(X, offset), threshold)
@@ -118,23 +156,23 @@ class Fit(display.Printed):
     def __bool__(self) -> bool:
         return True
 
-    def __getitem__(self, index: Any) -> "Fit":
+    def __getitem__(self, index: Any) -> Fit:
         """Index the leading axes."""
         if not np.ndim(self.C):
             raise TypeError("A single fit cannot be indexed.")
-        lanes = np.shape(self.C)
-        # Going through the lanes' numbers keeps an index from reaching the axes of classes and features.
-        chosen = namespace(index).arange(np.prod(lanes)).reshape(lanes)[index]
+        shape = np.shape(self.C)
+        # Going through the fits' numbers keeps an index from reaching the axes of classes and features.
+        chosen = namespace(index).arange(np.prod(shape)).reshape(shape)[index]
 
         def part(tree: Any) -> Any:
             return jax.tree.map(
-                lambda leaf: namespace(chosen, leaf).reshape(leaf, (np.prod(lanes), *leaf.shape[len(lanes) :]))[chosen],
+                lambda leaf: namespace(chosen, leaf).reshape(leaf, (np.prod(shape), *leaf.shape[len(shape) :]))[chosen],
                 tree,
             )
 
         return with_unrounded(part(self), self._unrounded and run_in(None, lambda _: part(self._unrounded)))
 
-    def __iter__(self) -> Iterator["Fit"]:
+    def __iter__(self) -> Iterator[Fit]:
         return (self[i] for i in range(len(self)))
 
     def _table(self) -> tuple[str, display.Columns, list[str]]:

@@ -37,7 +37,7 @@ class Predictor(NamedTuple):
         return Predictor(fit.coef, fit.intercept, fit.link, fit.schema, call)
 
     @property
-    def lanes(self) -> tuple[int, ...]:
+    def batch_shape(self) -> tuple[int, ...]:
         return self.coef.shape[: -1 - len(self.schema.class_axis)]
 
     @property
@@ -45,7 +45,7 @@ class Predictor(NamedTuple):
         return self.link.builtin and self.link.name == "logit"
 
     def scores(self, X: Any, offset: Any) -> Any:
-        """`(n,)` or `(K, n)` in each lane. An ordinal model's intercepts are thresholds, and are left out."""
+        """`(n,)` or `(K, n)` for each fit. An ordinal model's intercepts are thresholds, and are left out."""
         check_aligned(X=X, offset=offset)
         X, encoding = read_features(X, self.schema.encoding, canonical=False)
         rows, features = X.shape
@@ -69,19 +69,24 @@ class Predictor(NamedTuple):
         return scores
 
     def probabilities(self, scores: Any) -> Any:
-        """`(K, n)` in each lane. It may overwrite `scores`."""
+        """`(K, n)` for each fit. It may overwrite `scores`."""
         multiclass, rows = self.schema.multiclass, scores.shape[-1]
         self._check_size(rows, (len(self.schema.classes.values),))
         thresholds = namespace(self.intercept).asarray(self.intercept, self.call.dtype)
         if not self.call.plain:
-            return _probabilities(self.link, scores, thresholds, multiclass, len(self.lanes))
+            return _compiled(self.link, scores, thresholds, multiclass, len(self.batch_shape))
         if self.is_logit:
-            return _logit_probabilities(scores, thresholds, multiclass)
+            with np.errstate(all="ignore"):
+                if multiclass in ("binary", "softmax"):
+                    return _sigmoid_pair(scores) if multiclass == "binary" else _softmax(scores)
+                return _probabilities(self.link, scores, thresholds, multiclass, 0)
         # Padding lets calls of any length share a few compiled programs.
         step = max(64, 2 ** (rows.bit_length() - 2))
         padded = np.zeros((*scores.shape[:-1], -(-rows // step) * step))
         padded[..., :rows] = scores
-        return np.asarray(_probabilities(self.link, padded, thresholds, multiclass, len(self.lanes)))[..., :rows].copy()
+        return np.asarray(_compiled(self.link, padded, thresholds, multiclass, len(self.batch_shape)))[
+            ..., :rows
+        ].copy()
 
     def choices(self, scores: Any, threshold: Any) -> tuple[Any, Any]:
         """Each row's position in the classes, and where there is none because something is NaN."""
@@ -98,7 +103,7 @@ class Predictor(NamedTuple):
         return (margin > 0).astype(np.int8), xp.isnan(margin)
 
     def _check_size(self, rows: int, classes: tuple[int, ...]) -> None:
-        shape = (*self.lanes, rows, *classes)
+        shape = (*self.batch_shape, rows, *classes)
         limits.check_size("The predictions", shape, "Predict for fewer rows or fewer fits at a time.")
 
 
@@ -149,7 +154,7 @@ def _traced_product(coef: jax.Array, X: Any, names: Names | None) -> jax.Array:
     entries = X.tocoo()
     values = jnp.asarray(entries.data, coef.dtype)
     return jax.lax.map(
-        lambda lane: jax.ops.segment_sum(lane[entries.col] * values, entries.row, X.shape[0], indices_are_sorted=True),
+        lambda one: jax.ops.segment_sum(one[entries.col] * values, entries.row, X.shape[0], indices_are_sorted=True),
         coef,
     )
 
@@ -163,39 +168,26 @@ def _check_finite(X: Any, names: Names | None) -> None:
         raise ValueError(non_finite_message(X.data[first], entries.row[first], entries.col[first], names, bad.sum()))
 
 
-@np.errstate(all="ignore")
-def _logit_probabilities(scores: np.ndarray, thresholds: np.ndarray, multiclass: str) -> np.ndarray:
-    if multiclass == "binary":
-        odds = np.empty((*scores.shape[:-1], 2, scores.shape[-1]))
-        np.reciprocal(np.exp(scores, out=odds[..., 0, :]), out=odds[..., 1, :])
-        odds += 1
-        return np.reciprocal(odds, out=odds)
-    if multiclass == "ordinal":
-        beyond = scores[..., None, :] - thresholds[..., None]
-        shares = np.ones((*beyond.shape[:-2], beyond.shape[-2] + 1, beyond.shape[-1]))
-        shares[..., 1:, :] = _falling_sigmoid(-beyond)
-        shares[..., :-1, :] *= _falling_sigmoid(beyond)
-        shares[..., 1:-1, :] *= -np.expm1(-np.diff(thresholds))[..., None]  # So neither tail cancels.
-        return shares
-    top = scores.max(-2, keepdims=True)
-    if multiclass == "ovr":
-        # Far enough down the sigmoid is exp(z), so a shift there keeps the ratios and avoids 0 / 0.
-        shares = _falling_sigmoid(np.subtract(np.minimum(top + 50, 0), scores, out=scores))
-    else:
-        shares = np.exp(np.subtract(scores, top, out=scores), out=scores)
-    shares /= shares.sum(-2, keepdims=True)
-    return shares
-
-
-def _falling_sigmoid(z: np.ndarray) -> np.ndarray:
-    """`1 / (1 + exp(z))` in place, which is accurate in both tails."""
-    np.exp(z, out=z)
-    z += 1
-    return np.reciprocal(z, out=z)
-
-
-@jax.jit(static_argnums=(3, 4))
-def _probabilities(link: Link, scores: jax.Array, thresholds: jax.Array, multiclass: str, lanes: int) -> jax.Array:
+def _probabilities(link: Link, scores: Any, thresholds: Any, multiclass: str, batch_ndim: int) -> Any:
     z = thresholds[..., None] - scores[..., None, :] if multiclass == "ordinal" else scores
     z = z if multiclass == "binary" else z.swapaxes(-1, -2)
-    return jnp.exp(log_probabilities(link, z, multiclass, lanes)).swapaxes(-1, -2)
+    return namespace(z).exp(log_probabilities(link, z, multiclass, batch_ndim)).swapaxes(-1, -2)
+
+
+_compiled = jax.jit(_probabilities, static_argnums=(3, 4))
+
+
+# The two usual models skip the logarithms and work in place, which is several times as fast.
+
+
+def _sigmoid_pair(scores: np.ndarray) -> np.ndarray:
+    odds = np.empty((*scores.shape[:-1], 2, scores.shape[-1]))
+    np.reciprocal(np.exp(scores, out=odds[..., 0, :]), out=odds[..., 1, :])
+    odds += 1
+    return np.reciprocal(odds, out=odds)
+
+
+def _softmax(scores: np.ndarray) -> np.ndarray:
+    shares = np.exp(np.subtract(scores, scores.max(-2, keepdims=True), out=scores), out=scores)
+    shares /= shares.sum(-2, keepdims=True)
+    return shares

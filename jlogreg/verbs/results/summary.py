@@ -49,25 +49,25 @@ def overview(fit: Any) -> tuple[str, Columns, list[str]]:
 
 
 def tidy(fit: Any) -> Columns:
-    """A row for each lane, class and term."""
+    """A row for each fit, class and term."""
     if not is_finished(fit):
         raise TypeError("to_frame() needs a finished result: return the fit from jit or vmap, and convert it outside.")
     terms, estimates = estimates_by_term(fit)
     limits.check_size("The frame", (*estimates.shape, 8), "Convert a part of the result, as in path[::10].")
-    lanes, classes, width = estimates.shape
+    fits, classes, width = estimates.shape
     per_lane = _lane_numbers(fit) | {"C": np.ravel(fit.C)}
     columns = {name: column.repeat(classes * width) for name, column in per_lane.items()}
     if fit.schema.class_axis:
-        columns["class"] = np.tile(fit.classes.repeat(width), lanes)
+        columns["class"] = np.tile(fit.classes.repeat(width), fits)
     return columns | {
-        "term": np.tile(np.array(terms, object), lanes * classes),
+        "term": np.tile(np.array(terms, object), fits * classes),
         "estimate": estimates.ravel(),
         "converged": np.ravel(fit.converged).repeat(classes * width),
     }
 
 
 def estimates_by_term(fit: Any) -> tuple[list[str], np.ndarray]:
-    """The names of the terms, intercepts first, and their values by lane, class and term."""
+    """The names of the terms, intercepts first, and their values by fit, class and term."""
     leading = math.prod(np.shape(fit.C)), math.prod(fit.schema.class_axis)
     ordinal, features = fit.schema.multiclass == "ordinal", fit.coef.shape[-1]
     first = [f"{low}|{high}" for low, high in itertools.pairwise(fit.classes.tolist())] if ordinal else ["intercept"]

@@ -1,6 +1,6 @@
-"""The compiled programs behind `fit`, `path` and `trace`."""
+"""The programs behind every fit: make a batch of the problem, solve it, and return to the user's units."""
 
-from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,15 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg._jax.tracing import is_plain, piece
 from jlogreg.problem.objective import Parameters, Problem
-from jlogreg.solvers import unrolled
-from jlogreg.solvers.continuation import solve_path
-from jlogreg.solvers.driver import Method, Solution
-from jlogreg.solvers.implicit import differentiable
-from jlogreg.solvers.mapping import solve
-from jlogreg.solvers.plan import with_sample
+from jlogreg.solvers.batching.batch import Batch
+from jlogreg.solvers.batching.blocks import Report, silent
+from jlogreg.solvers.derivatives import unrolled
+from jlogreg.solvers.derivatives.implicit import differentiable
+from jlogreg.solvers.interface import Instance, Method, Solution
+from jlogreg.solvers.solve import solve
+from jlogreg.solvers.strategy import Strategy, choose, traits_of
 
 Start = Parameters | None
+
+_NUDGE = 1e-7  # A user's penalty may have no curvature at exactly 0, as with a norm or a power below 2.
 
 
 class Estimate(NamedTuple):
@@ -26,83 +30,122 @@ class Estimate(NamedTuple):
     intercept: Any
     objective: Any
     status: Any
-    n_iter: Any
+    counts: Any  # See `Solution`.
+    gap: Any
 
 
-@jax.jit
-def fit(problem: Problem, method: Method, C: Array, init: Start) -> Estimate:
-    return _each_class(lambda lane, start: _fit(lane.at(C), method, start), problem, method, init)
+class Resamples(NamedTuple):
+    """What replaces the problem's own fields in each of some refits."""
+
+    weights: Any
+    valid: Any
 
 
-@partial(jax.jit, static_argnames="warm_start")
-def path(problem: Problem, method: Method, Cs: Array, warm_start: bool) -> Estimate:
-    continued = warm_start and method.solver.second_order
+def strategy_for(
+    problem: Problem, method: Method, shape: tuple[int, ...], warm: bool = True, resamples: int = 0
+) -> Strategy:
+    """For Cs of that shape. Unless `warm`, they are separate fits and no path."""
+    if shape and warm and method.solver.second_order:
+        return choose(traits_of(problem, method, Cs=shape[0], resamples=resamples))
+    return choose(traits_of(problem, method, paths=shape[0] if shape else 1, resamples=resamples))
 
-    def along(lane: Problem, start: Array | None) -> Estimate:
-        if not continued:
-            return jax.vmap(lambda C: _fit(lane.at(C), method, lane.origin() if start is None else start))(Cs)
-        found = solve_path(*jax.lax.stop_gradient((lane, method, lane.at(Cs).strength, start)))
-        return jax.vmap(lambda C, solution: _estimate(lane.at(C), solution))(Cs, found)
 
-    return _each_class(along, replace(problem, on_path=continued), method, None)
+def estimate(
+    problem: Problem,
+    method: Method,
+    strategy: Strategy,
+    C: Any,
+    init: Start = None,
+    resamples: Resamples | None = None,
+    report: Report = silent,
+) -> Estimate:
+    """Its axes are the resamples, if there are any, and those of `C`."""
+    if not ((strategy.stepwise or strategy.reduction) and is_plain()):
+        return _compiled_estimate(problem, method, strategy, C, init, resamples)
+    with jax.disable_jit() if strategy.traits.storage == "streamed" else nullcontext():
+        return _estimate(jax.device_put(problem), method, strategy, C, init, resamples, report)
+
+
+def _estimate(
+    problem: Problem, method: Method, strategy: Strategy, C: Array, init: Start, resamples: Any, report: Report = silent
+) -> Estimate:
+    batch = _batch(problem, method, strategy, C, init, resamples)
+    found = _estimates(batch, solve(batch, strategy, report))
+    return _joined(found, np.ndim(C)) if problem.one_vs_rest else found
+
+
+_compiled_estimate = jax.jit(_estimate)
 
 
 @partial(jax.jit, static_argnames="steps")
-def trace(problem: Problem, method: Method, C: Array, init: Start, steps: int) -> Estimate:
-    def steps_of(lane: Problem, start: Array | None) -> Estimate:
-        lane = lane.at(C)
-        found = unrolled.trace(lane, method, start, steps)
-        return jax.vmap(lambda one: _in_users_units(lane, one._replace(theta=lane.centred(one.theta))))(found)
+def trace(problem: Problem, method: Method, strategy: Strategy, C: Array, init: Start, steps: int) -> Estimate:
+    def iterates(instance: Instance) -> Estimate:
+        found, problem = unrolled.trace(instance, strategy, steps), instance.problem
+        return jax.vmap(lambda one: _in_users_units(problem, one._replace(theta=problem.centred(one.theta))))(found)
 
-    return _each_class(steps_of, problem, method, init)
+    found = _batch(problem, method, strategy, C, init, None).apply(iterates)
+    return _joined(found, 1) if problem.one_vs_rest else found
 
 
-def one_lane(problem: Problem, second_order: bool) -> Problem:
+def outline(problem: Problem, method: Method) -> Problem:
     """The shapes of the problem that a solver will be handed."""
-
-    def lane(problem: Problem) -> Problem:
-        return _prepared(problem.first_part(), second_order).at(jnp.ones((), problem.dtype))
-
-    return jax.eval_shape(lane, problem)
+    one: Any = np.ones((), problem.dtype)
+    return jax.eval_shape(lambda problem: _prepared(problem.first_part(), method).at(one), problem)
 
 
-def _each_class(run: Callable[..., Estimate], problem: Problem, method: Method, init: Start) -> Estimate:
-    def from_init(lane: Problem, init: Start) -> Estimate:
-        lane = _prepared(lane, method.solver.second_order)
-        if init is not None:
-            return run(lane, lane.from_user(init))
-        if lane.penalty.builtin or not lane.smooth or not method.solver.second_order:
-            return run(lane, None)
-        # A user's penalty may have no curvature at exactly 0, as with a norm or a power below 2.
-        m, width = lane.theta_shape
-        nudge = 1e-7 * np.cos(np.arange(m * width)).reshape(m, width) * (np.arange(width) < lane.design.features)
-        return run(lane, lane.origin() + nudge.astype(lane.dtype))
+@piece
+def _batch(problem: Problem, method: Method, strategy: Strategy, C: Array, init: Start, resamples: Any) -> Batch:
+    """Its axes are the resamples, the classes of one-vs-rest and the Cs, as far as there are such."""
+    batch = Batch((problem, init))
+    if resamples is not None:
+        batch = batch.over(resamples, lambda pair, own: (replace(pair[0], **own._asdict()), None))
+    if problem.one_vs_rest:
+        by_class = np.arange(problem.n_scores), init
+        batch = batch.over(by_class, lambda pair, own: (pair[0].of_class(own[0]), own[1]))
+    cold = C.ndim > 0 and strategy.traits.path_axis is None
 
-    if not problem.one_vs_rest:
-        return from_init(problem, init)
-    each = problem.by_class(from_init, init)
-    return Estimate(
-        jnp.moveaxis(each.coef, 0, -2),
-        jnp.moveaxis(each.intercept, 0, -1),
-        each.objective.sum(0),
-        each.status.max(0),
-        each.n_iter.max(0),
-    )
+    def instance(pair: tuple[Problem, Any]) -> Instance:
+        problem = _prepared(pair[0], method)
+        return Instance(problem, method, _start(problem, method, cold) if init is None else problem.from_user(pair[1]))
+
+    def at(instance: Instance, C: Array) -> Instance:
+        return instance._replace(problem=instance.problem.at(C))
+
+    return batch.map(instance).over(C, at) if C.ndim else batch.map(lambda pair: at(instance(pair), C))
 
 
-def _prepared(problem: Problem, second_order: bool) -> Problem:
-    if not second_order:  # Only Newton's iterates keep the weights centred across the classes.
+def _prepared(problem: Problem, method: Method) -> Problem:
+    if not method.solver.second_order:  # Only Newton's iterates keep the weights centred across the classes.
         problem = replace(problem, penalty=replace(problem.penalty, centred=False))
-    return with_sample(problem.prepared().extended())
+    return problem.prepared().extended()
 
 
-def _fit(problem: Problem, method: Method, start: Array | None) -> Estimate:
-    return _estimate(problem, solve(*jax.lax.stop_gradient((problem, method, start))))
+def _start(problem: Problem, method: Method, cold: bool) -> Array | None:
+    if problem.penalty.builtin or not problem.smooth or not method.solver.second_order:
+        return problem.origin() if cold else None
+    m, width = problem.theta_shape
+    nudge = _NUDGE * np.cos(np.arange(m * width)).reshape(m, width) * (np.arange(width) < problem.design.features)
+    return problem.origin() + nudge.astype(problem.dtype)
 
 
-def _estimate(problem: Problem, solution: Solution) -> Estimate:
-    return _in_users_units(problem, differentiable(problem, solution))
+@piece
+def _estimates(batch: Batch, found: Solution) -> Estimate:
+    return batch.apply(lambda one, own: _in_users_units(one.problem, differentiable(one.problem, own)), found)
 
 
-def _in_users_units(problem: Problem, solution: Solution) -> Estimate:
-    return Estimate(*problem.to_user(solution.theta), solution.value, solution.status, solution.n_iter)
+def _in_users_units(problem: Problem, found: Solution) -> Estimate:
+    return Estimate(*problem.to_user(found.theta), found.value, found.status, found.counts, found.gap)
+
+
+@partial(jax.jit, static_argnums=1)
+def _joined(each: Estimate, later_axes: int) -> Estimate:
+    """One model from the binary ones of one-vs-rest, whose axis has so many others after it."""
+    axis = each.status.ndim - 1 - later_axes
+    return Estimate(
+        coef=jnp.moveaxis(each.coef, axis, -2),
+        intercept=jnp.moveaxis(each.intercept, axis, -1),
+        objective=each.objective.sum(axis),
+        status=each.status.max(axis),
+        counts=jnp.where(np.arange(3) == 0, each.counts.max(axis), each.counts.sum(axis, dtype=np.int32)),
+        gap=each.gap.sum(axis),
+    )

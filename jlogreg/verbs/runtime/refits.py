@@ -1,22 +1,20 @@
 """One model fitted again on shares of its rows: the work behind folds and resamples."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from jlogreg.boundary.assemble import Task
 from jlogreg.boundary.units import Units
-from jlogreg.problem.objective import Problem
-from jlogreg.solvers.driver import Method
-from jlogreg.verbs.runtime import programs
-from jlogreg.verbs.runtime.programs import Estimate
-from jlogreg.verbs.runtime.progress import workers
-from jlogreg.verbs.runtime.threads import Map
+from jlogreg.solvers.batching.blocks import Report
+from jlogreg.solvers.interface import Method
+from jlogreg.solvers.strategy import Strategy
+from jlogreg.verbs.runtime.programs import Estimate, Resamples, estimate, strategy_for
+from jlogreg.verbs.runtime.threads import Map, side_by_side
 
 
 class Refits(NamedTuple):
@@ -25,36 +23,35 @@ class Refits(NamedTuple):
     task: Task
     method: Method
     units: Units
-    each: Map  # Runs several side by side.
+    strategy: Strategy
+    each: Map  # Runs several calls side by side.
+    report: Report
 
-    def path(self, shares: np.ndarray, Cs: np.ndarray) -> Estimate:
-        """The path on these shares of the rows. It fails as invalid if they lack a class."""
-        weights, valid = self._lanes(shares[None])
-        lane = replace(self.task.problem, weights=weights[0], valid=valid[0])
-        return jax.tree.map(np.asarray, programs.path(lane, self.method, Cs, True))
+    def calls(self, shares: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Stack as many vectors of shares as one call takes."""
+        remaining = iter(shares)
+        while some := list(itertools.islice(remaining, self.strategy.resamples_per_call)):
+            yield np.stack(some)
 
-    def fits(self, shares: np.ndarray, C: np.ndarray) -> Estimate:
-        """A fit for each row of `shares`."""
-        return jax.tree.map(np.asarray, _fits(self.task.problem, self.method, C, *self._lanes(shares)))
+    def solve(self, shares: np.ndarray, C: np.ndarray) -> Estimate:
+        """A fit or a path for each row of `shares`. One that lacks a class fails as invalid, and so does padding."""
+        problem, size = self.task.problem, self.strategy.resamples_per_call
+        weights, valid = np.zeros((size, len(problem.weights)), problem.dtype), np.zeros(size, bool)
+        for row, share in zip(weights, shares, strict=False):
+            row[: len(share)] = self.units.weights_for(share)
+        weights[len(shares) :], valid[: len(shares)] = weights[0], ~self.units.lost_classes(shares).any(-1)
+        found = estimate(problem, self.method, self.strategy, C, None, Resamples(weights, valid), self.report)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(shares)], found)
 
-    def _lanes(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        problem = self.task.problem
-        weights = np.zeros((len(shares), len(problem.weights)), problem.dtype)
-        for lane, share in zip(weights, shares, strict=True):
-            lane[: len(share)] = self.units.weights_for(share)
-        return weights, ~self.units.lost_classes(shares).any(-1)
+    def paths(self, shares: Iterable[np.ndarray], Cs: np.ndarray) -> Iterator[Estimate]:
+        """The path for each vector of shares."""
+        for found in self.each(lambda some: self.solve(some, Cs), self.calls(shares)):
+            yield from map(Estimate._make, zip(*found, strict=True))
 
 
 @contextmanager
-def refitting(task: Task, method: Method, units: Units, fits: int) -> Iterator[Refits]:
-    """For calls of so many `fits` each. Leaving the block, as on Ctrl-C, stops those under way."""
-    with workers(task.problem, method, fits) as (stoppable, each):
-        yield Refits(task._replace(problem=jax.device_put(task.problem)), stoppable, units, each)
-
-
-@jax.jit
-def _fits(problem: Problem, method: Method, C: Array, weights: Array, valid: Array) -> Estimate:
-    def lane(weights: Array, valid: Array) -> Estimate:
-        return programs.fit(replace(problem, weights=weights, valid=valid), method, C, None)
-
-    return jax.vmap(lane)(weights, valid)
+def refitting(task: Task, method: Method, units: Units, shape: tuple[int, ...], count: int) -> Iterator[Refits]:
+    """For `count` refits at Cs of that shape. Leaving the block, as on Ctrl-C, stops those under way."""
+    strategy = strategy_for(task.problem, method, shape, resamples=count)
+    with side_by_side(strategy, task.problem.dtype) as (each, report):
+        yield Refits(task._replace(problem=jax.device_put(task.problem)), method, units, strategy, each, report)

@@ -1,69 +1,60 @@
-"""Compiled calls side by side: the products of one small fit leave a CPU's other cores idle."""
+"""Compiled calls side by side: the products of one small fit leave a CPU's other cores idle.
+
+How the work is cut into calls depends only on its shapes, so the number of threads changes no result.
+"""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from threading import Event
 from typing import Any
 
 import jax
 
 from jlogreg.boundary.precision import call_in
-from jlogreg.problem.objective import Problem
-
-_MOST_THREADS = 8
-_SHARED_ENTRIES = 2**24  # Of the design and the scores, in all threads together. A larger fit keeps the cores busy.
-
-
-def thread_count(problem: Problem) -> int:
-    # Several devices must all be sent their programs in one order.
-    if jax.default_backend() != "cpu" or jax.device_count() > 1:
-        return 1
-    room = _SHARED_ENTRIES // (problem.design.entries + 16 * problem.targets.size)
-    return max(1, min(os.cpu_count() or 1, _MOST_THREADS, room))
-
-
-def _carried(work: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
-    """Let `work` run in another thread as it would in this one. JAX's settings are local to a thread."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-
-    def in_thread(*arguments: Any) -> Any:
-        with call_in(problem.dtype), jax.default_device(device):
-            return jax.block_until_ready(work(*arguments))
-
-    return in_thread
-
+from jlogreg.solvers.batching.blocks import Report, silent
+from jlogreg.solvers.strategy import Strategy
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 
 @contextmanager
-def side_by_side(problem: Problem, stop: Callable[[], None] | None = None) -> Iterator[Map]:
-    """A `map` that works on a few items at a time. No work outlasts the block.
+def side_by_side(strategy: Strategy, dtype: Any, report: Report = silent) -> Iterator[tuple[Map, Report]]:
+    """A `map` that works on a few items at a time, and the `report` for their solvers.
 
-    Work that `stop` can cut short always runs in another thread, so that Ctrl-C reaches this one.
+    No work outlasts the block: once it is left, as on Ctrl-C, that report raises.
     """
-    threads = thread_count(problem)
-    if threads == 1 and stop is None:
-        yield map
+    # Several devices must all be sent their programs in one order.
+    threads = min(os.cpu_count() or 1, strategy.most_threads) if jax.device_count() == 1 else 1
+    if threads == 1:
+        yield map, report
         return
-    pool = ThreadPoolExecutor(threads)
+    pool, left, device = ThreadPoolExecutor(threads), Event(), jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def report_or_stop(fits: int) -> None:
+        if left.is_set():
+            raise CancelledError
+        report(fits)
+
+    def in_thread(work: Callable[[Any], Any], item: Any) -> Any:
+        with call_in(dtype), jax.default_device(device):  # JAX's settings are local to a thread.
+            return jax.block_until_ready(work(item))
 
     def in_pool(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        in_thread, pending = _carried(work, problem), deque[Future[Any]]()
+        pending = deque[Future[Any]]()
         for item in items:
-            pending.append(pool.submit(in_thread, item))
+            pending.append(pool.submit(in_thread, work, item))
             if len(pending) > threads:
                 yield _result(pending.popleft())
         while pending:
             yield _result(pending.popleft())
 
     try:
-        yield in_pool
+        yield in_pool, report_or_stop
     finally:
-        if stop is not None:
-            stop()
+        left.set()
         pool.shutdown(cancel_futures=True)
 
 

@@ -1,0 +1,1 @@
+"""The Newton step by preconditioned conjugate gradients, and the method that takes it."""

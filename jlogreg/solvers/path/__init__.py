@@ -1,0 +1,1 @@
+"""What makes many Cs cheap: predicted starts, and smaller problems with the same answer."""

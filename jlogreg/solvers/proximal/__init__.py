@@ -1,0 +1,1 @@
+"""The Newton step where the objective has a nonsmooth term."""
