@@ -1,4 +1,4 @@
-"""Saved files must open for ever, so never write those in version_1/ or version_2/ again.
+"""Saved files must open for ever, so never write those in the version_* folders again.
 
 They describe one trial: 10 of 40 got well in the control arm, and 20 of 40 with the drug.
 """
@@ -72,3 +72,10 @@ def test_version_1_keeps_both_features_of_a_column_of_two_levels():
     path = sample("cross_validation").path
     assert path.feature_names == ("arm[control]", "arm[drug]")
     np.testing.assert_allclose(path.predict_proba(ARMS)[-1], SHARES, atol=1e-3)
+
+
+def test_version_3_records_the_work_of_the_solver():
+    path = sample("path", 3)
+    np.testing.assert_allclose(path.predict_proba(ARMS)[-1], SHARES, atol=1e-6)
+    assert (path.n_factorizations > 0).all() and (path.n_hessian_products > 0).all() and (path.gap < 1e-6).all()
+    assert sample("fit", 2).gap is None and sample("cross_validation").path[0].n_hessian_products is None

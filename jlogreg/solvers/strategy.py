@@ -38,6 +38,9 @@ _BLOCK_ENTRIES = {"cpu": 2**23, "accelerator": 2**27}  # Of the largest array, o
 _FITS_PER_BLOCK, _TABLES_PER_BLOCK = 16, 4  # Products gain no more beyond these. Separate tables share none.
 _VECTOR = 8  # Products are fastest on multiples of this many fits.
 _SHARED_WIDTH = 25  # On fewer columns the loss costs more than the products, and a block shares only those.
+_ROWS_PER_COLUMN = 15  # With fewer, factorisations cost more than products.
+_SHARED_NONSMOOTH_ENTRIES = 2**23  # Of an X on which sharing products outweighs the worse starts of a block under L1.
+_LONG_PATH = 200  # More Cs get larger blocks.
 _WARM_ITERATIONS = 3  # A predicted start that needs more was not close after all.
 
 # Reductions.
@@ -181,17 +184,17 @@ def choose(traits: Traits) -> Strategy:
     blocks, size = _preconditioner(traits, forced.get("preconditioner"))
     stride = forced.get("stride", _stride(traits, blocks, size)) if _can_sample(traits, size) else 0
     reduction, reduced = _reduction(traits, size, forced)
-    resamples = forced.get("resamples_per_call", _resamples_per_call(traits)) if traits.resamples else 1
+    threads = int(np.clip(_THREAD_ENTRIES // (traits.entries + 16 * traits.scores * traits.rows), 1, _MOST_THREADS))
+    threads = threads if on_cpu and traits.storage != "sharded" else 1
+    resamples = forced.get("resamples_per_call", _resamples_per_call(traits, size, threads)) if traits.resamples else 1
     paths = traits.paths * resamples
-    paths_per_block, Cs_per_block = _block_shape(traits, paths, blocks * size**2, reduction == "row_space", forced)
+    paths_per_block, Cs_per_block = _block_shape(traits, paths, blocks, size, reduction == "row_space", forced)
     # Fits share their products but not their builds. Refits all need theirs at once, and on a path few fits do.
     cost_factor = 1 if paths_per_block * Cs_per_block == 1 else 0.7 if Cs_per_block > 1 else 2.5
     costs = _build_costs(traits, size, stride)
     stepwise = traits.storage == "streamed" or forced.get("stepwise", _may_take_long(traits, paths, blocks))
     sequential = paths == Cs_per_block == 1 and traits.convex and reduction != "row_space" and not traits.resamples
     worth_cutting = traits.Cs >= _SEGMENTS * _SHORTEST_SEGMENT and traits.entries >= _SEGMENT_ENTRIES
-    threads = int(np.clip(_THREAD_ENTRIES // (traits.entries + 16 * traits.scores * traits.rows), 1, _MOST_THREADS))
-    threads = threads if on_cpu and traits.storage != "sharded" else 1
     return Strategy(
         traits=traits,
         blocks=blocks,
@@ -291,20 +294,26 @@ def _reduction(traits: Traits, size: int, forced: dict[str, Any]) -> tuple[Any, 
     return kind, choose(small._replace(path_axis=None if traits.path_axis is None else -1, forced=inherited))
 
 
-def _resamples_per_call(traits: Traits) -> int:
+def _resamples_per_call(traits: Traits, size: int, threads: int) -> int:
     """It does not depend on a large number of resamples, so that a trial run compiles for the real one."""
     if traits.path_axis is not None:
-        return min(traits.resamples, _FITS_PER_CALL) if traits.backend != "cpu" else 1
+        if traits.backend != "cpu":
+            return min(traits.resamples, _FITS_PER_CALL)
+        if traits.storage == "sparse" or traits.width > traits.rows or _builds_dominate(traits, size):
+            return 1
+        return min(math.ceil(traits.resamples / min(threads, _SEGMENTS)), _VECTOR)
     count = int(np.clip(_CALL_ENTRIES // ((traits.entries + 32 * traits.rows) * traits.scores), 1, _FITS_PER_CALL))
     return count - (count % _FITS_PER_BLOCK if count > _FITS_PER_BLOCK else 0)
 
 
-def _block_shape(traits: Traits, paths: int, matrix: int, independent: bool, forced: dict[str, Any]) -> tuple[int, int]:
-    """The paths and the Cs in a block. `matrix` counts the entries of `M`; `independent` Cs have their starts."""
-    entries = max(traits.scores * traits.rows, matrix, 4 * traits.classes * traits.width)
+def _block_shape(
+    traits: Traits, paths: int, blocks: int, size: int, independent: bool, forced: dict[str, Any]
+) -> tuple[int, int]:
+    """The paths and the Cs in a block. `independent` Cs have their starts."""
+    entries = max(traits.scores * traits.rows, blocks * size**2, 4 * traits.classes * traits.width)
     if traits.backend == "cpu":
         most_paths = _TABLES_PER_BLOCK if traits.own_tables else _FITS_PER_BLOCK
-        most_Cs = _FITS_PER_BLOCK if independent else _Cs_on_cpu(traits, matrix) if paths == 1 else 1
+        most_Cs = _FITS_PER_BLOCK if independent else _Cs_on_cpu(traits, size) if paths == 1 else 1
     else:  # Each fit also has its own copy of a chunk of the rows, or of its own table.
         entries = max(entries, traits.entries if traits.own_tables else min(traits.entries, GRAM_CHUNK_ENTRIES))
         most_paths, most_Cs = paths, traits.Cs
@@ -316,14 +325,18 @@ def _block_shape(traits: Traits, paths: int, matrix: int, independent: bool, for
     return per_block, _evenly(traits.Cs, forced.get("Cs_per_block", min(most_Cs, max(1, room // per_block))))
 
 
-def _Cs_on_cpu(traits: Traits, matrix: int) -> int:
+def _builds_dominate(traits: Traits, size: int) -> bool:
+    """A block shares only its products. If those are the smaller part, its fits just wait for each other."""
+    return size > 1 and traits.width > _SHARED_WIDTH and traits.rows < _ROWS_PER_COLUMN * traits.width
+
+
+def _Cs_on_cpu(traits: Traits, size: int) -> int:
     """1 where a sequential path was measured to be clearly faster."""
-    built_often = matrix > traits.classes * traits.width and traits.rows < _SHARED_WIDTH * traits.width
-    if traits.scores > 1 or traits.width < _SHARED_WIDTH or built_often:
+    if traits.scores > 1 or traits.width < _SHARED_WIDTH or _builds_dominate(traits, size):
         return 1
     if not traits.smooth:
-        return 1 if traits.entries < 2**23 else _VECTOR // 2
-    return 1 if traits.entries < _CACHED_ENTRIES else _VECTOR if traits.Cs <= 200 else 2 * _VECTOR
+        return 1 if traits.entries < _SHARED_NONSMOOTH_ENTRIES else _VECTOR // 2
+    return 1 if traits.entries < _CACHED_ENTRIES else _VECTOR if traits.Cs <= _LONG_PATH else 2 * _VECTOR
 
 
 def _evenly(count: int, most: int) -> int:

@@ -13,13 +13,17 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 
 
-@custom_vmap
 def any_in_batch(flag: Array) -> Array:
     """Whether the flag is set for any fit of every enclosing `vmap`."""
+    return _any(flag) if isinstance(flag, jax.core.Tracer) else flag
+
+
+@custom_vmap
+def _any(flag: Array) -> Array:
     return flag
 
 
-@any_in_batch.def_vmap
+@_any.def_vmap
 def _any_along_axis(size: int, mapped: list[bool], flag: Array) -> tuple[Array, bool]:
     return any_in_batch(flag.any(0) if mapped[0] else flag), False
 

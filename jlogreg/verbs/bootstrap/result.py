@@ -105,16 +105,16 @@ class Bootstrap(display.Printed):
 
         def ends(values: np.ndarray, fit: Fit) -> np.ndarray:
             found = np.moveaxis(np.quantile(values, [tail, 1 - tail], axis=0), 0, -1)
-            if self._stretch == 1:
+            if self._inflation == 1:
                 return found
             centre = self._values(statistic, fit)[..., None]
-            return centre + self._stretch * (found - centre)
+            return centre + self._inflation * (found - centre)
 
         return self._reduced(self.values(statistic), ends)
 
     def standard_error(self, statistic: Statistic | None = None) -> np.ndarray:
         """The standard deviation of `statistic(fit)` over the resamples, by default of the weights."""
-        return self._reduced(self.values(statistic), lambda values, _: self._stretch * values.std(0, ddof=1), least=2)
+        return self._reduced(self.values(statistic), lambda values, _: self._inflation * values.std(0, ddof=1), least=2)
 
     def values(self, statistic: Statistic | None = None) -> np.ndarray:
         """`statistic(fit)` for each of `fits`, after their leading axes; NaN where the fit failed."""
@@ -144,7 +144,7 @@ class Bootstrap(display.Printed):
         return self.fits[index]
 
     @property
-    def _stretch(self) -> float:
+    def _inflation(self) -> float:
         """Turns the spread of subsamples around the data into that of the data around the truth. It is 1 for halves."""
         return 1.0 if self.subsample is None or self.selects else (self.subsample / (1 - self.subsample)) ** 0.5
 
