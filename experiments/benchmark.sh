@@ -4,6 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source .ci/environments.sh
+export JLOGREG_CACHE=off  # A first call includes its compilation.
 
 if ! Rscript -e 'library(glmnet)' >/dev/null 2>&1; then
     if [ "$(id -u)" != 0 ]; then

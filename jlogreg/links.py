@@ -15,6 +15,7 @@ from jax.scipy import special
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from jlogreg._compiled.cache import compiled
 from jlogreg._terms import as_pytree, standard_promotion, static
 
 __all__ = ["Link", "cauchit", "cloglog", "from_probability", "linear", "log_softmax", "logit", "probit"]
@@ -122,7 +123,7 @@ def log_probabilities(link: Link, z: Any, multiclass: str, batch_ndim: int = 0) 
     return _log_softmax(xp.maximum(log_p, xp.finfo(log_p.dtype).min))
 
 
-compiled_log_probabilities = jax.jit(log_probabilities, static_argnums=(2, 3))
+compiled_log_probabilities = compiled(log_probabilities, static=(2, 3))
 
 
 def _module_of(array: Any) -> Any:

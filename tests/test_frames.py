@@ -74,7 +74,7 @@ def test_rows_of_weight_0_add_no_level_and_may_lack_values():
         assert_same_model(fit, logistic_optimum(DUMMIES[2:, [0, 3, 1, 2]], y[2:]))
 
 
-def test_a_missing_level_fails_only_the_lanes_that_count_it():
+def test_a_missing_level_fails_only_the_fits_that_count_it():
     X, weights = frame(pd.Series(np.r_[[None], TOWN[1:]])), np.r_[[np.arange(len(y)) > 0], [np.ones(len(y))]]
     fits = jax.vmap(lambda w: jl.fit(X, y, sample_weight=w))(weights)
     assert fits.status.tolist() == [jl.Status.CONVERGED, jl.Status.INVALID_INPUT]

@@ -10,9 +10,11 @@ import pytest
 from reference import table
 
 import jlogreg as jl
+from jlogreg._compiled.cache import piece
+from jlogreg._jax import executables
 from jlogreg._jax.scoped import scoped
 from jlogreg._jax.staging import stage
-from jlogreg._jax.tracing import eagerly, is_plain, piece, vmap_where_needed
+from jlogreg._jax.tracing import eagerly, is_plain, vmap_where_needed
 
 SCALAR = jax.ShapeDtypeStruct((), np.float32)
 
@@ -49,6 +51,18 @@ def test_an_argument_keeps_its_identity_through_jit_and_vmap():
     shared = jnp.arange(5.0)
     same, changed = piece(function)(shared, jnp.zeros(2))
     assert same is shared and changed.tolist() == [1, 1]
+
+
+def test_a_literal_can_be_replaced_by_an_argument():
+    first, second = (stage(jax.tree_util.Partial(lambda x, a=a: a * x), SCALAR)[0] for a in (2.0, 3.0))
+    assert first.program == second.program and [first(np.float32(1)), second(np.float32(1))] == [2, 3]
+
+
+def test_an_executable_survives_as_bytes():
+    traced = jax.jit(lambda a: {"root": jnp.linalg.cholesky(a)}).trace(np.eye(2, dtype=np.float32))
+    loaded, equations = executables.load(executables.dump(traced.lower().compile(), 7), 1)
+    assert equations == 7 and executables.count_equations(traced.jaxpr) > 1
+    np.testing.assert_array_equal(loaded(4 * np.eye(2, dtype=np.float32))["root"], 2 * np.eye(2))
 
 
 def float64():

@@ -213,7 +213,7 @@ def test_derivatives_hold_the_active_set_fixed(x64, model):
 
 
 @slow
-def test_vmap_in_float32_fails_only_the_bad_lane():
+def test_vmap_in_float32_fails_only_the_bad_fit():
     fits = jax.vmap(lambda ratio: jl.fit(X, y, C=0.15, penalty=elastic_net(ratio)))(jnp.array([1.0, 0.5, 1.5]))
     assert fits.status.tolist() == [0, 0, jl.Status.INVALID_INPUT]
     np.testing.assert_allclose(fits.coef[0], jl.fit(X, y, C=0.15, penalty=l1).coef, atol=1e-3)

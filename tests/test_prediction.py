@@ -152,7 +152,7 @@ def with_link(function):
         return model("binary", COEF, 0.3, read_link(function, np.dtype(float)))
 
 
-def test_a_users_link_is_pickled_with_each_lanes_parameters():
+def test_a_users_link_is_pickled_with_each_fits_parameters():
     z = X @ COEF + 0.3
     one = pickle.loads(pickle.dumps(with_link(steep)))
     np.testing.assert_allclose(one.predict_proba(X)[:, 1], special.expit(2 * z), atol=1e-14)

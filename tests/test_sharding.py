@@ -26,7 +26,7 @@ def run_together(*argument_lists):
             process.kill()
 
 
-def test_rows_stay_on_their_devices_and_lanes_spread():
+def test_rows_stay_on_their_devices_and_Cs_may_be_sharded():
     run_together(["devices"])
 
 

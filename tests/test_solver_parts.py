@@ -157,7 +157,7 @@ def test_the_step_and_the_test_are_one_program_for_every_loss(penalty):
         assert examine(problem.without_loss(), hessian, method, strategy, state, np.int32(0))[1].newton.decrement > 1
 
 
-def test_python_runs_the_same_loop_and_compiles_its_body_once(monkeypatch):
+def test_python_runs_the_same_loop_and_compiles_its_body_once(monkeypatch, nothing_compiled):
     whole = jl.path(X, y, 9)
     chex.clear_trace_counter()
     monkeypatch.setattr(loop, "iterate", chex.assert_max_traces(loop.iterate, n=1))

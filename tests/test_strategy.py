@@ -40,12 +40,11 @@ REDUCED = {
 
 
 @pytest.fixture
-def chosen(monkeypatch):
+def chosen(monkeypatch, nothing_compiled):
     """The strategies that calls have used."""
     seen, batch = [], programs._batch
     monkeypatch.setattr(programs, "_batch", lambda *given: seen.append(given[2]) or batch(*given))
-    yield seen
-    jax.clear_caches()
+    return seen
 
 
 def cases(names, routes, quick):

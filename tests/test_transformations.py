@@ -135,7 +135,7 @@ def test_derivatives_and_maps_nest_in_any_order(x64):
     np.testing.assert_allclose(hessian, np.diag(central_difference(gradient, Cs)), rtol=1e-5, atol=1e-12)
 
 
-def test_a_bad_lane_fails_alone(x64):
+def test_a_bad_fit_fails_alone(x64):
     Cs = np.array([1.0, 0.0, -1.0, np.nan, 2.0])
     fits = jax.vmap(lambda C: jl.fit(X, y, C=C))(Cs)
     np.testing.assert_array_equal(fits.status[1:4], jl.Status.INVALID_INPUT)
@@ -159,7 +159,7 @@ def test_an_unconverged_fit_has_nan_derivatives_and_spoils_no_other(x64):
         assert np.isfinite(found[0]).all() and np.isnan(found[1]).all()
 
 
-def test_reweighted_lanes_including_bad_ones(x64):
+def test_reweighted_fits_including_bad_ones(x64):
     weights = RNG.poisson(1.0, (40, 60)).astype(float)
     rows = X.copy()
     rows[0], weights[:, 0] = np.nan, 0
@@ -181,7 +181,7 @@ def test_a_resample_that_separates_the_classes_fails_alone(x64):
     np.testing.assert_array_equal(fits.status, np.where(np.arange(40) == 30, jl.Status.DIVERGING, 0))
 
 
-def test_a_shared_X_is_not_copied_per_lane():
+def test_a_shared_X_is_not_copied_per_fit():
     rows, labels = table(2000, 200)
     refits = jax.jit(jax.vmap(lambda X, w: jl.fit(X, labels, sample_weight=w, standardize=True).coef, (None, 0)))
     memory = refits.lower(rows, np.ones((200, 2000))).compile().memory_analysis()

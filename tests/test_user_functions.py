@@ -199,18 +199,17 @@ def scaled(z, y, factor):
     ],
     ids=["data and C", "parameters", "fresh lambda", "sum", "fresh optimiser", "learning rate"],
 )
-def test_new_values_compile_nothing(call, monkeypatch):
+def test_new_values_compile_nothing(call, monkeypatch, nothing_compiled):
     chex.clear_trace_counter()
     counted = chex.assert_max_traces(loop.convergence_test, n=1)
     traces = []
     monkeypatch.setattr(loop, "convergence_test", lambda *arguments: traces.append(1) or counted(*arguments))
-    jax.clear_caches()
     for k in range(3):
         assert call(k).converged.all()
     assert len(traces) == 1
 
 
-def test_tables_of_similar_length_compile_at_most_twice(monkeypatch):
+def test_tables_of_similar_length_compile_at_most_twice(monkeypatch, nothing_compiled):
     traces, test = [], loop.convergence_test
     monkeypatch.setattr(loop, "convergence_test", lambda *arguments: traces.append(1) or test(*arguments))
     assert all(jl.fit(*table(rows, 13)).converged for rows in range(500, 550))

@@ -1,7 +1,9 @@
 """Prints the rows for what a new process waits for: imports, and first calls beside a textbook program's."""
 
 import json
+import os
 import sys
+import tempfile
 from statistics import median
 
 import table
@@ -54,10 +56,19 @@ def main():
     from compare import launch
 
     table.heading("In a new process")
-    for name, pair in TASKS.items():
+
+    def show(name, pair):
         runs = [[launch(sys.executable, "startup.py", task)["seconds"] for task in pair] for _ in range(3)]
         ours, baseline = map(median, zip(*runs, strict=True))
         table.show(name, ours, None, baseline, pair[1])
+
+    for name, pair in TASKS.items():
+        os.environ["JLOGREG_CACHE"] = "off"
+        show(name, pair)
+        if pair[0] != "import":
+            with tempfile.TemporaryDirectory() as os.environ["JLOGREG_CACHE"]:
+                launch(sys.executable, "startup.py", pair[0])
+                show("The same after a restart", pair)
 
 
 if __name__ == "__main__":

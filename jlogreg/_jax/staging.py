@@ -2,7 +2,7 @@
 
 A Python function is a poor cache key: a fresh lambda misses the cache, and one that reads a changed
 variable hits it wrongly. So each call traces the function again. The traced program becomes the key, and
-the arrays that it closed over become leaves, which makes them differentiable and mappable too.
+the arrays and numbers that it closed over become leaves, which makes them differentiable and mappable too.
 """
 
 import itertools
@@ -50,8 +50,11 @@ class Staged:
         return jax.tree.unflatten(self.program.outputs, jax.core.eval_jaxpr(jaxpr, [], *operands))
 
 
-def stage(function: Callable[..., Any], *examples: Any) -> tuple[Staged, Any]:
-    """Trace a callable pytree on arrays or `ShapeDtypeStruct`s. Returns it with the shapes of its results."""
+def stage(function: Callable[..., Any], *examples: Any, lift_numbers: bool = True) -> tuple[Staged, Any]:
+    """Trace a callable pytree on arrays or `ShapeDtypeStruct`s. Returns it with the shapes of its results.
+
+    With `lift_numbers`, its floating-point literals become leaves too, so that changing one compiles nothing.
+    """
     parameters, structure = jax.tree.flatten(function)
 
     def traced() -> tuple[Callable[..., Any], Any, Any]:
@@ -75,6 +78,9 @@ def stage(function: Callable[..., Any], *examples: Any) -> tuple[Staged, Any]:
             call, closed, shapes = traced()
             rules = _rules(call, closed, parameters, examples)
     constants, jaxpr = _without_constants(closed)
+    if lift_numbers:
+        numbers, jaxpr = _without_literals(jaxpr)
+        constants = numbers + constants
     program = _Program((_fingerprint(jaxpr), rules), jax.tree.structure(shapes), jaxpr)
     return Staged(constants, parameters, program), shapes
 
@@ -101,6 +107,23 @@ def _without_constants(closed: Any) -> tuple[list[Any], Any]:
     except (TypeError, ValueError):
         usual = {kind: jax.dtypes.canonicalize_dtype(f"{kind}8") for kind in "fiu"}
         return taking([c if isinstance(c, jax.Array) else c.astype(usual.get(c.dtype.kind, c.dtype)) for c in copies])
+
+
+def _without_literals(jaxpr: Any) -> tuple[list[Any], Any]:
+    """The floating-point literals of the outermost equations, and a program that takes them as its first arguments."""
+    numbers, variables = [], []
+
+    def lifted(atom: Any) -> Any:
+        dtype = getattr(atom.aval, "dtype", bool)
+        if not (isinstance(atom, core.Literal) and jnp.issubdtype(dtype, np.floating)):
+            return atom
+        numbers.append(np.array(atom.val, dtype))
+        variables.append(core.Var(atom.aval))
+        return variables[-1]
+
+    equations = [equation.replace(invars=list(map(lifted, equation.invars))) for equation in jaxpr.eqns]
+    names = jaxpr.debug_info.with_unknown_names()
+    return numbers, jaxpr.replace(invars=[*variables, *jaxpr.invars], eqns=equations, debug_info=names)
 
 
 def _users_calls(jaxpr: Any) -> Iterator[str]:

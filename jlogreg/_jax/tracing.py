@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.extend.core import get_opaque_trace_state
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 eagerly = jax.core.eval_context
 """A context in which operations on known arrays run at once, even inside `jit`."""
@@ -53,26 +51,19 @@ class _Layout:
     sources: tuple[int | None, ...]  # For each leaf of a result, the leaf of the arguments that it is, if any.
 
 
-def piece(function: Function) -> Function:
-    """`jit` for a part of a larger algorithm. Under a trace it is inlined, and in a plain call it is a program.
+def without_arguments(function: Callable[..., Any]) -> Callable[..., tuple[_Layout, list[Any]]]:
+    """Leave out the results that are arguments, which `jit` would copy. They are known by their identity."""
 
-    `jit` would copy each argument that is returned as it is, X included. Those are put back by their identity.
-    """
-
-    @jax.jit
     @wraps(function)
-    def compiled(*arguments: Any) -> tuple[_Layout, list[Any]]:
+    def stripped(*arguments: Any) -> tuple[_Layout, list[Any]]:
         given = {id(leaf): i for i, leaf in enumerate(jax.tree.leaves(arguments))}
         leaves, structure = jax.tree.flatten(function(*arguments))
         layout = _Layout(structure, tuple(given.get(id(leaf)) for leaf in leaves))
         return layout, [leaf for leaf in leaves if id(leaf) not in given]
 
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
-        if not is_plain():
-            return function(*arguments)
-        (layout, computed), given = compiled(*arguments), jax.tree.leaves(arguments)
-        new = iter(computed)
-        return jax.tree.unflatten(layout.structure, [next(new) if i is None else given[i] for i in layout.sources])
+    return stripped
 
-    return cast(Function, call)
+
+def put_back(stripped: tuple[_Layout, list[Any]], arguments: tuple[Any, ...]) -> Any:
+    layout, new, given = stripped[0], iter(stripped[1]), jax.tree.leaves(arguments)
+    return jax.tree.unflatten(layout.structure, [next(new) if i is None else given[i] for i in layout.sources])

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jlogreg import links, losses, penalties
+from jlogreg._compiled.cache import refuse_forked_child
 from jlogreg._named import Features
 from jlogreg.boundary import features, frames, functions, sharding
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
@@ -67,6 +68,7 @@ def read_task(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
 
 def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False) -> Task:
     """The task with its data in place, and the default loss and penalty. `drop_first` makes reference levels."""
+    refuse_forked_child()
     extras = {f"row_data{jax.tree_util.keystr(key)}": leaf for key, leaf in jax.tree.leaves_with_path(model.row_data)}
     frames.check_aligned(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset, **extras)
     sharded = sharding.is_sharded(X)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary.arrays import Rules, namespace
 from jlogreg.boundary.frames import Names
 from jlogreg.boundary.rows import Rows
@@ -52,10 +53,11 @@ def build_sharded(X: jax.Array, rows: Rows, intercept: bool, dtype: Any) -> Dens
     if unusable.any():
         raise ValueError(f"X must be finite, but it has NaN or inf in row {unusable.argmax()}.")
     design = _from_traced(X, live, intercept, dtype, shard_count(X))
-    return replace(design, **{name: np.asarray(getattr(design, name)) for name in ("centre", "scale", "extent")})
+    centre, scale, max_abs = map(np.asarray, (design.centre, design.scale, design.max_abs))
+    return replace(design, centre=centre, scale=scale, max_abs=max_abs)
 
 
-@jax.jit
+@compiled
 def _finite_rows_on_devices(X: jax.Array) -> jax.Array:
     return jnp.isfinite(X).all(1)
 
@@ -84,7 +86,7 @@ def _spaced(rows: int) -> np.ndarray:
     return np.arange(count) * rows // count
 
 
-@jax.jit(static_argnums=(2, 3, 4))
+@partial(compiled, static=(2, 3, 4))
 def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any, shards: int) -> Dense:
     X = X.astype(jnp.promote_types(X.dtype, dtype))
     fixed, spaced = jax.lax.stop_gradient(X), _spaced(len(X))

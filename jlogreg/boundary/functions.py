@@ -10,6 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jlogreg import links, losses
+from jlogreg._compiled.cache import compiled
 from jlogreg._jax.staging import Staged
 from jlogreg._jax.tracing import eagerly
 from jlogreg._terms import as_pytree
@@ -103,7 +104,7 @@ def check_label_coding(problem: Problem) -> Any:
     return rules.valid
 
 
-@jax.jit
+@compiled
 def _ignores_zeros(loss: Loss, z: jax.Array, row_data: Any) -> jax.Array:
     def slopes(z: jax.Array, y: Any, row: Any) -> jax.Array:
         def value(z: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlogreg import links
+from jlogreg._compiled.cache import compiled
 from jlogreg._jax.staging import Staged
 from jlogreg._terms import static
 from jlogreg.boundary.arrays import traced
@@ -40,7 +41,7 @@ def same_probes(found: np.ndarray, expected: np.ndarray) -> bool:
     return found.shape == expected.shape and np.allclose(found, expected, rtol=1e-5, atol=1e-6, equal_nan=True)
 
 
-@jax.jit
+@compiled
 def _probe(log_pair: Callable[[Any], LogPair]) -> jax.Array:
     return jnp.exp(jax.vmap(lambda z: log_pair(z)[0])(jnp.array(_PROBES)))
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlogreg import penalties
+from jlogreg._compiled.cache import compiled
 from jlogreg._named import Features, NamedPenalty
 from jlogreg._nonsmooth import Custom
 from jlogreg._terms import per_weight
@@ -89,7 +90,7 @@ def _read_custom(custom: Custom, coef: jax.ShapeDtypeStruct) -> Custom:
     return staged
 
 
-@jax.jit
+@compiled
 def _agree(custom: Custom, points: jax.Array) -> jax.Array:
     """Whether each answer of `prox` beats its answers to other questions, which are all feasible."""
     steps = jnp.tile(2.0 ** jnp.arange(-8, 4, dtype=points.dtype), 2)

@@ -34,7 +34,8 @@ def in_dtype(tree: Any, dtype: Any) -> Any:
 def stage_checked(name: str, function: Callable[..., Any], *examples: Any, context: str = "") -> Staged:
     form = f"{context} Write it with jax.numpy, in this form:\n\n    {_FORMS[name]}"
     try:
-        staged, result = stage(function, *examples)
+        # A link stays on the fit, whose leaves a transformation may round to float32.
+        staged, result = stage(function, *examples, lift_numbers=name != "link")
     except jax.errors.TracerBoolConversionError as error:
         raise TypeError(
             f"{name} uses a Python `if`, `max` or `min` on its argument: use jnp.where or jnp.maximum.{form}"

@@ -51,6 +51,7 @@ _KERNEL_ROWS, _KERNEL_ROWS_PER_C = 3000, 100  # The row space costs an eigendeco
 _LONG_WORK = 4e9  # Entries of X read, which is about two seconds' worth.
 _CALL_ENTRIES, _FITS_PER_CALL = 2**28, 128  # Resamples in one call: about a second's work.
 _SEGMENTS, _SHORTEST_SEGMENT, _SEGMENT_ENTRIES = 2, 15, 2**12  # A cold start costs about ten warm ones.
+PADDED_CS, _PADDED_WEIGHTS = 128, 2048  # Up to this many weights, the results of so many Cs cost next to nothing.
 _MOST_THREADS, _THREAD_ENTRIES = 8, 2**24  # Of X and the scores in all threads. A larger fit fills the cores itself.
 
 _forced: ContextVar[tuple[tuple[str, Any], ...]] = ContextVar("forced", default=())
@@ -176,6 +177,16 @@ def traits_of(problem: Problem, method: Method | None, Cs: int = 0, paths: int =
 def for_derivatives(problem: Problem) -> Strategy:
     """For one precise solve with the Hessian, which is worth as large a matrix as a path is."""
     return choose(traits_of(problem, None, Cs=1)._replace(forced=(("reduction", None), ("stride", 0))))
+
+
+def padded(strategy: Strategy) -> Strategy:
+    """For a sequential path with more Cs, so that paths of other lengths share its program. It skips a C of NaN."""
+    traits = strategy.traits
+    if not strategy.continuation or strategy.Cs_per_block > 1:
+        return strategy
+    step = PADDED_CS if traits.classes * traits.width <= _PADDED_WEIGHTS else _VECTOR
+    kept = dict(traits.forced) | {"Cs_per_block": 1, "reduction": strategy.reduction, "stepwise": strategy.stepwise}
+    return choose(traits._replace(Cs=traits.Cs + -traits.Cs % step, forced=tuple(kept.items())))
 
 
 @lru_cache(maxsize=1024)

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlogreg._jax.tracing import is_plain, piece
+from jlogreg._compiled.cache import piece
+from jlogreg._jax.tracing import is_plain
 from jlogreg.solvers import loop
 from jlogreg.solvers.batching import schedule
 from jlogreg.solvers.batching.batch import Batch

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlogreg._jax.tracing import piece
+from jlogreg._compiled.cache import piece
 from jlogreg.solvers.batching.batch import Batch
 from jlogreg.solvers.interface import Instance, Solution
 from jlogreg.solvers.status import RUNNING, Status

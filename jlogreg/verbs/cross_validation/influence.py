@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary.limits import check_size
 from jlogreg.problem.design import Design
 from jlogreg.problem.objective import Parameters, Problem
@@ -106,7 +107,7 @@ def _coupled_penalty(problem: Problem, parameters: Parameters, C: Any, free: np.
     return hessian
 
 
-@jax.jit
+@compiled
 def _face(problem: Problem, parameters: Parameters, C: Array) -> tuple[Array, Array]:
     """Which weights are free, and the diagonal of the penalty's Hessian if that is all there is of it."""
     at_C, theta = problem.prepared().at(C), problem.from_user(parameters)
@@ -115,7 +116,7 @@ def _face(problem: Problem, parameters: Parameters, C: Array) -> tuple[Array, Ar
     return free[:, : at_C.design.features], diagonal[:, : at_C.design.features]
 
 
-@jax.jit
+@compiled
 def _penalty_columns(problem: Problem, parameters: Parameters, C: Array, entries: Array) -> Array:
     at_C, theta, features = problem.prepared().at(C), problem.from_user(parameters), problem.design.features
 

@@ -7,10 +7,10 @@ Weights that the penalty holds at 0 or at a bound stay there.
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary.assemble import Task
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.units import Units
@@ -97,7 +97,7 @@ class LeaveOneOut(NamedTuple):
         return np.stack([z.T, z.T + step, z.T + 2 * step])
 
 
-@jax.jit
+@compiled
 def _row_terms(problem: Problem, parameters: Parameters) -> tuple[tuple[Array, Array, Array], Array | bool]:
     z = problem.scores(problem.from_user(parameters))
     terms = z, problem.evaluate_rows(z)[1], problem.score_hessian(z).matrices()

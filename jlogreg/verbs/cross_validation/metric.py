@@ -11,15 +11,18 @@ import numpy as np
 from jax import Array
 
 from jlogreg import metrics
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary.assemble import Task
 from jlogreg.boundary.features import padded_length
+from jlogreg.boundary.limits import CHUNK_ENTRIES
 from jlogreg.boundary.units import Units
 from jlogreg.metrics.formulas import BY_ROW, Reading, measure
 from jlogreg.problem.dense import Dense
 from jlogreg.problem.objective import Parameters, Problem
+from jlogreg.solvers.strategy import PADDED_CS
 
 _NAMES = ("loss", *metrics.Metrics._fields)
-_BLOCK_ENTRIES = 2**22
+_PADDED_ENTRIES = 2**18  # Up to this many scores, padding the Cs costs about a millisecond.
 
 
 class Metric(NamedTuple):
@@ -55,14 +58,16 @@ class Scorer(NamedTuple):
 
     def blocks(self, count: int) -> Iterator[np.ndarray]:
         """Positions among `count` Cs, in equal blocks whose scores fit in memory. The last may repeat its end."""
-        blocks = -(-count // max(1, _BLOCK_ENTRIES // self.task.problem.targets.size))
+        blocks = -(-count // max(1, CHUNK_ENTRIES // self.task.problem.targets.size))
         return iter(np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1))
 
     def scores(self, parameters: Parameters, rows: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
         """The scores and losses of some rows. Calls with the same `room` for them share a compiled program."""
         index = rows.take(np.arange(padded_length(room)), mode="clip")
-        found = _scores(self.task.problem, parameters, index)
-        z, losses = (np.asarray(part)[:, : len(rows)] for part in found)
+        count, small = len(parameters[0]), PADDED_CS * len(index) * self.task.problem.n_scores <= _PADDED_ENTRIES
+        Cs = np.arange(max(count, PADDED_CS * small))
+        found = _scores(self.task.problem, tuple(np.take(part, Cs, 0, mode="clip") for part in parameters), index)
+        z, losses = (np.asarray(part)[:count, : len(rows)] for part in found)
         return z, losses
 
     def along(self, path: Any, rows: np.ndarray, weights: np.ndarray, room: int, z: Any) -> np.ndarray:
@@ -117,10 +122,10 @@ class Scorer(NamedTuple):
         return value.astype(float)
 
 
-@jax.jit
+@compiled
 def _scores(problem: Problem, parameters: Parameters, rows: Array) -> tuple[Array, Array]:
     design, thetas = problem.design, jax.vmap(problem.from_user)(parameters)
-    few = 2 * len(rows) < design.shape[0] and design.entries < _BLOCK_ENTRIES
+    few = 2 * len(rows) < design.shape[0] and design.entries < CHUNK_ENTRIES
     if few and isinstance(design, Dense) and design.shards == 1:
         # Copying a small fold's rows is quicker than scoring every row.
         scores = jax.vmap(replace(design, matrix=design.matrix[rows]).scores)(thetas)
@@ -131,7 +136,7 @@ def _scores(problem: Problem, parameters: Parameters, rows: Array) -> tuple[Arra
     return z, _losses_of(problem, z, rows)
 
 
-@jax.jit
+@compiled
 def _losses_of(problem: Problem, z: Array, rows: Array) -> Array:
     row_data = jax.tree.map(lambda leaf: leaf[rows], problem.row_data)
     some = replace(problem, targets=problem.targets[:, rows], row_data=row_data)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary.assemble import Task, read_method, read_task
 from jlogreg.boundary.keywords import Model, check_count, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
@@ -82,7 +83,7 @@ def _first_entry(problem: Problem, size: int, call: Call, refits: Refits | None)
     return entry - margin, span
 
 
-@jax.jit
+@compiled
 def _entry(problem: Problem, null: Parameters, log_C: Array) -> tuple[Array, Array, Array]:
     if problem.one_vs_rest:
         entries, spans, moving = problem.by_class(lambda one, part: _entry(one, part, log_C), null)
@@ -112,7 +113,7 @@ def _entry(problem: Problem, null: Parameters, log_C: Array) -> tuple[Array, Arr
     return jnp.where((low > -limit) & (high < limit), low, np.nan), span, moving
 
 
-@jax.jit
+@compiled
 def _log_range(problem: Problem) -> tuple[Array, Array]:
     """A weight is half shrunk where the penalty's curvature equals the loss's. Go well beyond that both ways."""
     problem = problem.prepared().at(jnp.ones((), problem.dtype))

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary.assemble import check_solver, is_unpenalised, read_C, read_method, read_task
 from jlogreg.boundary.keywords import check_count, check_flag, read_keywords, takes_model
 from jlogreg.boundary.precision import call_in
@@ -130,12 +131,12 @@ def _train(
     return jax.tree.map(np.asarray, problem.to_user(outline.from_user(state[0])))
 
 
-@jax.jit
+@compiled
 def _begin(batch: Problem, rule: UpdateRule, theta: Array) -> Any:
     parameters = batch.to_user(theta)
     return parameters, (jax.vmap(rule.initial_state) if batch.one_vs_rest else rule.initial_state)(parameters)
 
 
-@jax.jit
+@compiled
 def _step(batch: Problem, rule: UpdateRule, state: Any) -> Any:
     return batch.by_class(rule.update, *state) if batch.one_vs_rest else rule.update(batch, *state)

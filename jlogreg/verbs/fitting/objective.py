@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary.assemble import is_unpenalised, read_C, read_data, read_parameters, with_functions
 from jlogreg.boundary.keywords import read_keywords, takes_model
 from jlogreg.boundary.precision import Call, call_in, run_in
@@ -56,7 +56,7 @@ def objective(X: Table, y: PerRow, *, C: ArrayLike = 1.0, **model: Any) -> Calla
     return evaluate
 
 
-@jax.jit
+@compiled
 def _value(problem: Problem, C: Array, parameters: tuple[Array, Array]) -> Array:
     def of(one: Problem, parameters: tuple[Array, Array]) -> Array:
         one = one.prepared().at(C)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import numpy as np
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary import limits
 from jlogreg.boundary.assemble import Task, read_method
 from jlogreg.boundary.keywords import Model
@@ -129,9 +130,9 @@ class Study(NamedTuple):
         raise otherwise
 
 
-_ignores_shift = jax.jit(Problem.ignores_shift)
+_ignores_shift = compiled(Problem.ignores_shift)
 
 
-@jax.jit
+@compiled
 def _cold_intercept(problem: Problem) -> jax.Array:
     return problem.prepared().cold_intercept

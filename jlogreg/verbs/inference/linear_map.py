@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary import limits
 from jlogreg.problem.design import Design
 from jlogreg.verbs.inference.linear_algebra import matmul
@@ -33,7 +34,7 @@ def dense_columns(design: Design, features: np.ndarray | None = None) -> np.ndar
     return columns
 
 
-@jax.jit
+@compiled
 def _columns(design: Design, index: jax.Array) -> jax.Array:
     return design.columns(index)
 

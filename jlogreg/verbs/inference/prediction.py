@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary import limits
 from jlogreg.boundary.frames import is_sparse, read_features
 from jlogreg.boundary.precision import Call, call_in
@@ -142,7 +143,7 @@ def _by_delta_method(
     return [np.where(known, special.expit(log_odds + side * half_width), side > 0) for side in (-1, 1)]
 
 
-@jax.jit
+@compiled
 def _jacobian(fit: Fit, scores: jax.Array) -> jax.Array:
     """`(K, n, m)`. Moving an intercept moves one score of every row."""
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.boundary.assemble import Task
 from jlogreg.problem.objective import Problem
 from jlogreg.verbs.inference.coordinates import Axes, principal_axes, row_lengths
@@ -86,7 +87,7 @@ def free_columns(task: Task, Cs: np.ndarray, intercept: bool) -> list[FreeColumn
     return found
 
 
-@jax.jit
+@compiled
 def _exempt(problem: Problem) -> Array:
     problem = replace(problem, bounds=None).prepared().at(jnp.ones((), problem.dtype))
     ones = jnp.ones(problem.theta_shape, problem.dtype)

@@ -1,6 +1,7 @@
 """The objective as a function of the free parameters, with the derivatives of each row."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.problem.objective import Problem
 from jlogreg.verbs.inference.coordinates import Coordinates
 
@@ -120,7 +122,7 @@ class Surface:
         return coef[0] if len(coef) == 1 else coef
 
 
-@jax.jit(static_argnums=2)
+@partial(compiled, static=(2,))
 def _rows(problem: Problem, scores: Array, curved: bool) -> Rows:
     live = problem.weights > 0
     problem = replace(problem, weights=live.astype(scores.dtype))
@@ -128,7 +130,7 @@ def _rows(problem: Problem, scores: Array, curved: bool) -> Rows:
     return Rows(jnp.where(live, problem.losses(scores), 0), problem.evaluate_rows(scores)[1], curvatures)  # type: ignore[arg-type]
 
 
-@jax.jit(static_argnums=2)
+@partial(compiled, static=(2,))
 def _outcomes(problem: Problem, scores: Array, curved: bool) -> Outcomes:
     def of_class(target: Array) -> Outcomes:
         targets = jnp.broadcast_to(target[:, None], problem.targets.shape)
@@ -145,11 +147,11 @@ def _penalty_value(coef: Array, problem: Problem, C: Array) -> Array:
     return problem.penalty_value(problem.from_user((coef, jnp.zeros(problem.n_scores))))
 
 
-@jax.jit
+@compiled
 def _penalty(problem: Problem, C: Array, coef: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(_penalty_value)(coef, problem, C)
 
 
-@jax.jit
+@compiled
 def _penalty_hessian(problem: Problem, C: Array, coef: Array) -> Array:
     return jax.hessian(_penalty_value)(coef, problem, C)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jlogreg._compiled.cache import compiled
 from jlogreg.problem.objective import Parameters, Problem
 from jlogreg.solvers.status import Status
 
@@ -50,7 +51,7 @@ def locate_non_finite(candidates: list[tuple[Problem, Parameters]]) -> str:
     return " The loss is finite near the current scores, so suspect the penalty or the score term."
 
 
-@jax.jit
+@compiled
 def _probe(problem: Problem, parameters: Parameters, reach: jax.Array) -> tuple[jax.Array, jax.Array]:
     scores = problem.scores(problem.from_user(parameters))
     scores += reach * (jnp.where(scores < 0, -1, 1) + scores / 10)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jlogreg._compiled.cache import compiled
 from jlogreg._terms import full_precision
 from jlogreg.boundary import limits
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
@@ -174,7 +175,7 @@ def _probabilities(link: Link, scores: Any, thresholds: Any, multiclass: str, ba
     return namespace(z).exp(log_probabilities(link, z, multiclass, batch_ndim)).swapaxes(-1, -2)
 
 
-_compiled = jax.jit(_probabilities, static_argnums=(3, 4))
+_compiled = compiled(_probabilities, static=(3, 4))
 
 
 # The two usual models skip the logarithms and work in place, which is several times as fast.

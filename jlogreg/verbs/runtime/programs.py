@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlogreg._jax.tracing import is_plain, piece
+from jlogreg._compiled.cache import compiled, piece
+from jlogreg._jax.tracing import is_plain
 from jlogreg.problem.objective import Parameters, Problem
 from jlogreg.solvers.batching.batch import Batch
 from jlogreg.solvers.batching.blocks import Report, silent
@@ -18,7 +19,7 @@ from jlogreg.solvers.derivatives import unrolled
 from jlogreg.solvers.derivatives.implicit import differentiable
 from jlogreg.solvers.interface import Instance, Method, Solution
 from jlogreg.solvers.solve import solve
-from jlogreg.solvers.strategy import Strategy, choose, traits_of
+from jlogreg.solvers.strategy import Strategy, choose, padded, traits_of
 
 Start = Parameters | None
 
@@ -59,11 +60,19 @@ def estimate(
     resamples: Resamples | None = None,
     report: Report = silent,
 ) -> Estimate:
-    """Its axes are the resamples, if there are any, and those of `C`."""
-    if not ((strategy.stepwise or strategy.reduction) and is_plain()):
+    """Its axes are the resamples, if there are any, and those of `C`. A plain call returns NumPy arrays."""
+    if not is_plain():
         return _compiled_estimate(problem, method, strategy, C, init, resamples)
-    with jax.disable_jit() if strategy.traits.storage == "streamed" else nullcontext():
-        return _estimate(jax.device_put(problem), method, strategy, C, init, resamples, report)
+    count, strategy = C.size, padded(strategy)
+    if strategy.continuation:
+        C = np.append(C, np.full(strategy.traits.Cs - count, np.nan, C.dtype))
+    if strategy.stepwise or strategy.reduction:
+        with jax.disable_jit() if strategy.traits.storage == "streamed" else nullcontext():
+            found = _estimate(jax.device_put(problem), method, strategy, C, init, resamples, report)
+    else:
+        found = _compiled_estimate(problem, method, strategy, C, init, resamples)
+    index = (slice(None),) * (resamples is not None) + (slice(count),) * C.ndim
+    return Estimate(*(np.asarray(part)[(*index, ...)] for part in found))
 
 
 def _estimate(
@@ -74,10 +83,10 @@ def _estimate(
     return _joined(found, np.ndim(C)) if problem.one_vs_rest else found
 
 
-_compiled_estimate = jax.jit(_estimate)
+_compiled_estimate = compiled(_estimate)
 
 
-@partial(jax.jit, static_argnames="steps")
+@partial(compiled, static=(5,))
 def trace(problem: Problem, method: Method, strategy: Strategy, C: Array, init: Start, steps: int) -> Estimate:
     def iterates(instance: Instance) -> Estimate:
         found, problem = unrolled.trace(instance, strategy, steps), instance.problem
@@ -137,7 +146,7 @@ def _in_users_units(problem: Problem, found: Solution) -> Estimate:
     return Estimate(*problem.to_user(found.theta), found.value, found.status, found.counts, found.gap)
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(compiled, static=(1,))
 def _joined(each: Estimate, later_axes: int) -> Estimate:
     """One model from the binary ones of one-vs-rest, whose axis has so many others after it."""
     axis = each.status.ndim - 1 - later_axes

@@ -41,7 +41,7 @@ class Refits(NamedTuple):
             row[: len(share)] = self.units.weights_for(share)
         weights[len(shares) :], valid[: len(shares)] = weights[0], ~self.units.lost_classes(shares).any(-1)
         found = estimate(problem, self.method, self.strategy, C, None, Resamples(weights, valid), self.report)
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(shares)], found)
+        return jax.tree.map(lambda leaf: leaf[: len(shares)], found)
 
     def paths(self, shares: Iterable[np.ndarray], Cs: np.ndarray) -> Iterator[Estimate]:
         """The path for each vector of shares."""

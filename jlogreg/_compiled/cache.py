@@ -1,0 +1,126 @@
+"""`compiled`, which stands for `jax.jit` throughout the library.
+
+`jit` keeps every program for ever. Each holds hundreds of memory maps, and a process that runs out of those aborts. So
+each signature gets a `jit` of its own here, and the least recently used are dropped, which frees their programs.
+"""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
+
+import jax
+
+from jlogreg._compiled import keys, store
+from jlogreg._jax import executables
+from jlogreg._jax.tracing import is_plain, put_back, without_arguments
+
+Result = TypeVar("Result")
+
+MOST_EQUATIONS = 100_000  # In all the programs that are kept. About seven take one memory map.
+_OVERHEAD = 100  # What a program costs besides its equations.
+
+_programs: OrderedDict[Hashable, "_Program"] = OrderedDict()
+_lock = threading.Lock()
+_process: int | None = None  # The one that has run programs.
+
+
+def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> Callable[..., Result]:
+    """`static` holds the positions of hashable arguments, as `static_argnums` does."""
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return _run(function, False, static, arguments)
+
+    return call
+
+
+def piece(function: Callable[..., Result]) -> Callable[..., Result]:
+    """A part of a larger algorithm. Under a trace it is inlined, and in a plain call it is a program.
+
+    Arguments that it returns as they are, such as X, are not copied.
+    """
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return put_back(_run(function, True, (), arguments), arguments) if is_plain() else function(*arguments)
+
+    return call
+
+
+def forget() -> None:
+    """Drop the programs in memory."""
+    with _lock:
+        _programs.clear()
+
+
+def refuse_forked_child() -> None:
+    global _process
+    if _process not in (None, os.getpid()):
+        raise RuntimeError(
+            "This process was forked from one that had already used jlogreg. JAX's threads do not survive a fork, so "
+            "the call would hang. Start workers with multiprocessing.get_context('spawn'), or with joblib."
+        )
+    _process = os.getpid()
+
+
+def _run(function: Callable[..., Any], forwards: bool, static: tuple[int, ...], arguments: tuple[Any, ...]) -> Any:
+    refuse_forked_child()
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        return (without_arguments(function) if forwards else function)(*arguments)
+    fixed = tuple((i, arguments[i]) for i in static)
+    leaves, structure = jax.tree.flatten([None if i in static else one for i, one in enumerate(arguments)])
+    types = tuple((one.shape, one.dtype, one.weak_type) for one in map(jax.typeof, leaves))
+    signature = function, forwards, fixed, structure, types
+    # With several devices a program also depends on where its arguments lie, which `jit` keeps track of.
+    alone = is_plain() and jax.device_count() == 1
+    key = signature, keys.settings() if alone else None
+    with _lock:
+        if (program := _programs.get(key)) is None:
+            program = _programs[key] = _Program(*signature)
+        _programs.move_to_end(key)
+    if program.call is None:
+        program.prepare(leaves, alone)
+        _evict()
+    return cast(Callable[..., Any], program.call)(*leaves)
+
+
+def _evict() -> None:
+    with _lock:
+        total = sum(program.equations + _OVERHEAD for program in _programs.values())
+        while total > MOST_EQUATIONS and len(_programs) > 1:
+            total -= _programs.popitem(last=False)[1].equations + _OVERHEAD
+
+
+class _Program:
+    def __init__(self, function: Callable[..., Any], forwards: bool, fixed: Any, structure: Any, types: Any) -> None:
+        flat: Any = partial(_unflattened, without_arguments(function) if forwards else function, fixed, structure)
+        flat.__name__ = function.__name__
+        self.jitted, self.types = jax.jit(flat), types
+        self.description = function.__module__, function.__qualname__, forwards, fixed, structure, repr(types)
+        self.call: Callable[..., Any] | None = None
+        self.equations, self.lock = 0, threading.Lock()
+
+    def prepare(self, leaves: list[Any], ahead_of_time: bool) -> None:
+        with self.lock:  # Another thread may be compiling the same program.
+            if self.call is None and ahead_of_time:
+                self.call, self.equations = self._loaded_or_compiled()
+            elif self.call is None:
+                self.call, self.equations = self.jitted, executables.count_equations(self.jitted.trace(*leaves).jaxpr)
+
+    def _loaded_or_compiled(self) -> tuple[Callable[..., Any], int]:
+        key = keys.key_of(*self.description) if store.location() else None
+        if key and (payload := store.read(key)) and (loaded := executables.load(payload, len(self.types))):
+            return loaded
+        traced = self.jitted.trace(*(jax.ShapeDtypeStruct(*one[:2], weak_type=one[2]) for one in self.types))
+        executable, equations = traced.lower().compile(), executables.count_equations(traced.jaxpr)
+        if key and (payload := executables.dump(executable, equations)):
+            store.write(key, payload)
+        return executable, equations
+
+
+def _unflattened(function: Callable[..., Any], fixed: Any, structure: Any, *leaves: Any) -> Any:
+    given = dict(fixed)
+    return function(*(given.get(i, one) for i, one in enumerate(jax.tree.unflatten(structure, leaves))))

@@ -1,0 +1,41 @@
+"""Compiled programs as bytes."""
+
+import pickle
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import serialize_executable
+from jax.extend import core
+
+
+def count_equations(jaxpr: Any) -> int:
+    return sum(1 + sum(map(count_equations, core.jaxprs_in_params(one.params))) for one in jaxpr.eqns)
+
+
+def dump(executable: Any, equations: int) -> bytes | None:
+    """None where the backend cannot do it."""
+    try:
+        content, _, outputs = serialize_executable.serialize(executable)
+        return pickle.dumps((content, outputs, equations))
+    except Exception:
+        return None
+
+
+def load(payload: bytes, arguments: int) -> tuple[Any, int] | None:
+    """A function of so many arrays, and its count of equations; or None where the backend refuses it."""
+    try:
+        content, outputs, equations = pickle.loads(payload)
+        _link_lapack()
+        inputs = jax.tree.structure(((0,) * arguments, {}))
+        return serialize_executable.deserialize_and_load(content, inputs, outputs), equations
+    except Exception:
+        return None
+
+
+@cache
+def _link_lapack() -> None:
+    """JAX finds LAPACK when it first lowers a call to it. A loaded program that came before would crash."""
+    matrix = jax.ShapeDtypeStruct((2, 2), np.float32)
+    jax.jit(lambda a: (jax.lax.linalg.cholesky(a), jax.lax.linalg.triangular_solve(a, a))).lower(matrix)
