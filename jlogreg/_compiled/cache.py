@@ -4,9 +4,9 @@
 each signature gets a `jit` of its own here, and the least recently used are dropped, which frees their programs.
 """
 
+import itertools
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
@@ -22,8 +22,8 @@ Result = TypeVar("Result")
 MOST_EQUATIONS = 100_000  # In all the programs that are kept. About seven take one memory map.
 _OVERHEAD = 100  # What a program costs besides its equations.
 
-_programs: OrderedDict[Hashable, "_Program"] = OrderedDict()
-_lock = threading.Lock()
+_programs: dict[Hashable, "_Program"] = {}
+_lock, _clock = threading.Lock(), itertools.count()
 _process: int | None = None  # The one that has run programs.
 
 
@@ -37,15 +37,19 @@ def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> C
     return call
 
 
-def piece(function: Callable[..., Result]) -> Callable[..., Result]:
+def piece(function: Callable[..., Result], in_place: bool = False) -> Callable[..., Result]:
     """A part of a larger algorithm. Under a trace it is inlined, and in a plain call it is a program.
 
-    Arguments that it returns as they are, such as X, are not copied.
+    Arguments that it returns as they are, such as X, are not copied. With `in_place`, the first argument is used up,
+    and its arrays are reused for the result.
     """
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        return put_back(_run(function, True, (), arguments), arguments) if is_plain() else function(*arguments)
+        if not is_plain():
+            return function(*arguments)
+        donated = len(jax.tree.leaves(arguments[0])) if in_place else 0
+        return put_back(_run(function, True, (), arguments, donated), arguments)
 
     return call
 
@@ -58,50 +62,60 @@ def forget() -> None:
 
 def refuse_forked_child() -> None:
     global _process
-    if _process not in (None, os.getpid()):
+    if _process not in (None, process := os.getpid()):
         raise RuntimeError(
             "This process was forked from one that had already used jlogreg. JAX's threads do not survive a fork, so "
             "the call would hang. Start workers with multiprocessing.get_context('spawn'), or with joblib."
         )
-    _process = os.getpid()
+    _process = process
 
 
-def _run(function: Callable[..., Any], forwards: bool, static: tuple[int, ...], arguments: tuple[Any, ...]) -> Any:
+def _run(
+    function: Callable[..., Any], forwards: bool, static: tuple[int, ...], arguments: tuple[Any, ...], donated: int = 0
+) -> Any:
     refuse_forked_child()
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return (without_arguments(function) if forwards else function)(*arguments)
     fixed = tuple((i, arguments[i]) for i in static)
     leaves, structure = jax.tree.flatten([None if i in static else one for i, one in enumerate(arguments)])
-    types = tuple((one.shape, one.dtype, one.weak_type) for one in map(jax.typeof, leaves))
-    signature = function, forwards, fixed, structure, types
+    signature = function, forwards, fixed, structure, tuple(map(_type_of, leaves)), donated
     # With several devices a program also depends on where its arguments lie, which `jit` keeps track of.
     alone = is_plain() and jax.device_count() == 1
     key = signature, keys.settings() if alone else None
-    with _lock:
-        if (program := _programs.get(key)) is None:
-            program = _programs[key] = _Program(*signature)
-        _programs.move_to_end(key)
+    if (program := _programs.get(key)) is None:
+        with _lock:
+            program = _programs.setdefault(key, _Program(*signature))
+    program.last_use = next(_clock)
     if program.call is None:
         program.prepare(leaves, alone)
         _evict()
     return cast(Callable[..., Any], program.call)(*leaves)
 
 
+def _type_of(leaf: Any) -> tuple[Any, Any, bool]:
+    typed = leaf if hasattr(leaf, "dtype") else jax.typeof(leaf)  # That is slow on NumPy arrays.
+    return typed.shape, typed.dtype, getattr(typed, "weak_type", False)
+
+
 def _evict() -> None:
     with _lock:
-        total = sum(program.equations + _OVERHEAD for program in _programs.values())
-        while total > MOST_EQUATIONS and len(_programs) > 1:
-            total -= _programs.popitem(last=False)[1].equations + _OVERHEAD
+        total = 0
+        for key, program in sorted(_programs.items(), key=lambda item: -item[1].last_use)[1:]:
+            total += program.equations + _OVERHEAD
+            if total > MOST_EQUATIONS:
+                del _programs[key]
 
 
 class _Program:
-    def __init__(self, function: Callable[..., Any], forwards: bool, fixed: Any, structure: Any, types: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], forwards: bool, fixed: Any, structure: Any, types: Any, donated: int
+    ) -> None:
         flat: Any = partial(_unflattened, without_arguments(function) if forwards else function, fixed, structure)
         flat.__name__ = function.__name__
-        self.jitted, self.types = jax.jit(flat), types
-        self.description = function.__module__, function.__qualname__, forwards, fixed, structure, repr(types)
+        self.jitted, self.types = jax.jit(flat, donate_argnums=range(donated)), types
+        self.description = function.__module__, function.__qualname__, forwards, fixed, structure, repr(types), donated
         self.call: Callable[..., Any] | None = None
-        self.equations, self.lock = 0, threading.Lock()
+        self.equations, self.last_use, self.lock = 0, next(_clock), threading.Lock()
 
     def prepare(self, leaves: list[Any], ahead_of_time: bool) -> None:
         with self.lock:  # Another thread may be compiling the same program.
@@ -114,11 +128,15 @@ class _Program:
         key = keys.key_of(*self.description) if store.location() else None
         if key and (payload := store.read(key)) and (loaded := executables.load(payload, len(self.types))):
             return loaded
-        traced = self.jitted.trace(*(jax.ShapeDtypeStruct(*one[:2], weak_type=one[2]) for one in self.types))
+        traced = self.jitted.trace(*map(_outline, self.types))
         executable, equations = traced.lower().compile(), executables.count_equations(traced.jaxpr)
         if key and (payload := executables.dump(executable, equations)):
             store.write(key, payload)
         return executable, equations
+
+
+def _outline(kind: tuple[Any, Any, bool]) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(kind[0], jax.dtypes.canonicalize_dtype(kind[1]), weak_type=kind[2])
 
 
 def _unflattened(function: Callable[..., Any], fixed: Any, structure: Any, *leaves: Any) -> Any:

@@ -5,6 +5,7 @@ first that fails the check on all the features. Whatever the rounds leave is fin
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol, cast
 
 import jax
@@ -64,7 +65,7 @@ def solve_reduced(batch: Batch, strategy: Strategy, report: Report) -> Solution:
     def next_round(state: _State) -> _State:
         small, basis = _restrict(paths, state, strategy)
         found = solve_batch(small, reduced, report) if strategy.stepwise else _solve_batch(small, reduced)
-        return _widen_and_check(paths, state, strategy, small, basis, found)
+        return _widen_and_check(state, paths, strategy, small, basis, found)
 
     state = while_running(next_round, _begin(known))
     known = state.known
@@ -107,9 +108,9 @@ def _restrict(paths: Paths, state: _State, strategy: Strategy) -> tuple[Batch, A
     return batch.over(strengths, lambda one, strength: one._replace(problem=replace(small, strength=strength))), basis
 
 
-@piece
+@partial(piece, in_place=True)  # The solutions of a wide path are too large to copy in each round.
 def _widen_and_check(
-    paths: Paths, old: _State, strategy: Strategy, small: Batch, basis: Any, found: Solution
+    old: _State, paths: Paths, strategy: Strategy, small: Batch, basis: Any, found: Solution
 ) -> _State:
     reduction: Reduction = _REDUCTIONS[strategy.reduction]
     (whole, _, _), ranks, _ = _window(paths, old, strategy)

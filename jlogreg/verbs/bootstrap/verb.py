@@ -86,7 +86,7 @@ def bootstrap(
             C = grid_of(task, size, call, refits) if C is None else C
             free = free_columns(task, C, bool(keywords.fit_intercept))
             every = _refitted(refits, free, shares, total + 1, C, keywords.progress)
-        fit, fits = (as_fit(Estimate(*(part[i] for part in every)), C, task, call) for i in (0, slice(1, None)))
+        fit, fits = (as_fit(Estimate(*(part[i, ...] for part in every)), C, task, call) for i in (0, slice(1, None)))
         reported(fit, task, call)
     found = Bootstrap(fits, fit, scheme.unit, scheme.size, scheme.subsample, not task.problem.smooth)
     if found.n_failed:

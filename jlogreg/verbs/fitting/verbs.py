@@ -127,6 +127,6 @@ def trace(
         estimate = programs.trace(
             task.problem, method, programs.strategy_for(task.problem, method, ()), strength, start, steps
         )
-        return as_fit(estimate, strength, task, call)
+        return as_fit(call.returned(estimate) if call.plain else estimate, strength, task, call)
 
     return run_fit(keywords, work)

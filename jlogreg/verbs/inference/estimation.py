@@ -108,7 +108,7 @@ class Study(NamedTuple):
             np.array([stop.steps, 0, 0], np.int32),
             stop.decrement * firth.unit / 2,
         )
-        return stages.as_fit(programs.Estimate(*found), self.surface.C, self.task, call), stop.beta
+        return stages.as_fit(programs.Estimate(*map(np.array, found)), self.surface.C, self.task, call), stop.beta
 
     def root_of_inverse(self, information: np.ndarray) -> np.ndarray:
         root = inverse_root(information)

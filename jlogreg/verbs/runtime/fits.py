@@ -19,8 +19,11 @@ def fit_at(
 ) -> Estimate:
     """`C` is one number or a vector. A plain call may cut a sequential path into segments, one for each thread."""
     strategy = strategy_for(problem, method, C.shape, warm)
+    whole = strategy.segments == 1 or strategy.traits.path_axis is None or not is_plain()
+    if whole and not strategy.stepwise:
+        return estimate(problem, method, strategy, C, init)
     with closing(Progress(strategy.traits.paths * strategy.traits.Cs, method.solver.steps_per_test, show)) as progress:
-        if strategy.segments == 1 or strategy.traits.path_axis is None or not is_plain():
+        if whole:
             return estimate(problem, method, strategy, C, init, report=progress)
         order = np.argsort(C)
         padded = np.append(C[order], np.full(-len(C) % strategy.segments, np.nan, C.dtype))

@@ -71,8 +71,8 @@ def estimate(
             found = _estimate(jax.device_put(problem), method, strategy, C, init, resamples, report)
     else:
         found = _compiled_estimate(problem, method, strategy, C, init, resamples)
-    index = (slice(None),) * (resamples is not None) + (slice(count),) * C.ndim
-    return Estimate(*(np.asarray(part)[(*index, ...)] for part in found))
+    found, index = Estimate(*map(np.array, found)), np.s_[:count] if resamples is None else np.s_[:, :count]
+    return Estimate(*(part[index] for part in found)) if count < C.size else found
 
 
 def _estimate(

@@ -40,7 +40,7 @@ def bound_method(keywords: Model, task: Task, call: Call) -> Method:
 
 
 def as_fit(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
-    coef, intercept, objective, status, counts, gap = call.returned(estimate) if call.plain else estimate
+    coef, intercept, objective, status, counts, gap = estimate
 
     def per_fit(shared: Any, shape: tuple[int, ...]) -> Any:
         return namespace(shared, status).broadcast_to(shared, status.shape + shape) if status.ndim else shared
