@@ -28,6 +28,10 @@ LogPair = tuple[Array, Array]
 class Link:
     """A map from score to probability, given as `z -> (log p, log(1 - p))`, and its inverse.
 
+    Attributes:
+        log_pair: That function, of one score.
+        quantile: `p -> z`, if `inverse` is to work.
+
     >>> float(logit(0.0)), float(logit.inverse(0.5))
     (0.5, 0.0)
     """

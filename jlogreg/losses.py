@@ -46,6 +46,11 @@ AnyLink = Link | Callable[[Array], Array]
 class Loss(Term):
     """A row loss with the link that reads its scores. Losses add and scale, with plain functions too.
 
+    Attributes:
+        formula: `(z, y) -> scalar`, or `(z, y, row)` with `row_data`.
+        link: What turns its scores into probabilities. Without one, that is the verb's `link=`.
+        convex: Declare it only if the loss is convex in `z`. That spares the test for saddles.
+
     >>> mixed = 0.7 * logistic + 0.3 * brier()
     >>> round(float(mixed(0.0, 1.0)), 4)
     0.5602

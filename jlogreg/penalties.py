@@ -30,13 +30,18 @@ PerFeature = ArrayLike | Mapping[Any, ArrayLike]
 class Penalty(Term):
     """A penalty, and what solvers may assume of it. Penalties add and scale, with plain functions too.
 
+    Attributes:
+        smooth: `coef -> scalar`, with a continuous gradient.
+        convex: Declare it only if the penalty is convex. That spares the test for saddles.
+        separable: Declare it only if it is a sum over single weights, so that its Hessian is diagonal.
+
     >>> float((l2 + 0.5 * l2)(jnp.array([2.0])))
     3.0
     """
 
     smooth: Smooth
     convex: bool = static(False)
-    separable: bool = static(False)  # Its Hessian is diagonal.
+    separable: bool = static(False)
     centred: bool = static(False)  # Of all shifts of a feature's weights across classes, mean 0 costs least.
     builtin: bool = static(False)
     nonsmooth: NonsmoothPart | None = None  # `separable` and `centred` describe only the smooth part.

@@ -12,6 +12,10 @@ from jlogreg._terms import full_precision
 from jlogreg.problem.nonsmooth import Face, Ray, times
 from jlogreg.problem.score_hessian import Operator
 
+_NO_SHARE, _WHOLE_SHARE = 100, 64  # In units of eps: how near to 0 or 1 an eigenvalue of the Jacobian counts as that.
+_SHORTEST, _BISECTIONS = 1e-15, 56  # Of a step's length, which is found in its logarithm to the last digit.
+_WHOLE_STEP = 0.9  # A lowest point beyond this is the Newton step's own, and no kink.
+
 
 class Proximal(NamedTuple):
     """The Jacobian of its proximal operator reveals its faces and their curvature."""
@@ -49,13 +53,13 @@ class Proximal(NamedTuple):
         jacobian = jnp.where(jnp.isfinite(jacobian), jacobian, 0)  # As that of a norm at 0.
         # In these coordinates it is symmetric: 0 across the face, and `1 / (1 + curvature)` along it.
         shares, axes = jnp.linalg.eigh(jacobian * root / root[:, None])
-        kept = shares > 100 * theta.size**0.5 * jnp.finfo(theta.dtype).eps
+        kept = shares > _NO_SHARE * theta.size**0.5 * jnp.finfo(theta.dtype).eps
         free = (jacobian != 0).any(1)
 
         def with_spectrum(values: Array) -> Array:
             return jnp.matmul(axes * values, axes.T, precision=full_precision()) * free * free[:, None]
 
-        bends = jnp.where(kept & (abs(shares - 1) > 64 * jnp.finfo(theta.dtype).eps), 1 / shares - 1, 0)
+        bends = jnp.where(kept & (abs(shares - 1) > _WHOLE_SHARE * jnp.finfo(theta.dtype).eps), 1 / shares - 1, 0)
         projector, curvature = with_spectrum(kept) * root[:, None] / root, with_spectrum(bends) / root[:, None] / root
         return Face(free.reshape(theta.shape), jnp.full_like(theta, np.nan), projector, curvature)
 
@@ -80,8 +84,8 @@ class Proximal(NamedTuple):
             falling = slope + middle * curvature + (self.projected_step(ray, middle)[1] * ray.direction).sum() < 0
             return jnp.where(falling, middle, ends[0]), jnp.where(falling, ends[1], middle)
 
-        high = jax.lax.fori_loop(0, 56, halve, (jnp.full_like(slope, 1e-15), jnp.ones_like(slope)))[1]
-        return jnp.where(high > 0.9, np.inf, high)
+        high = jax.lax.fori_loop(0, _BISECTIONS, halve, (jnp.full_like(slope, _SHORTEST), jnp.ones_like(slope)))[1]
+        return jnp.where(high > _WHOLE_STEP, np.inf, high)
 
     def projected_step(self, ray: Ray, length: Array) -> tuple[Array, Array]:
         turned = ray.subgradient + length * times(ray.face.hessian, ray.direction)

@@ -44,12 +44,16 @@ def while_running(body: Callable[[Any], Any], state: Any) -> Any:
 
 
 class _Iterating(NamedTuple):
+    """The state of the inner loop, over the iterations of one block."""
+
     states: loop.State
     iteration: Array
     running: Array
 
 
 class _Sweep(NamedTuple):
+    """The state of the outer loop, over the blocks."""
+
     known: Solution
     preconditioners: Preconditioner  # Those of the last block.
     queue: Array  # The blocks that have a fit to make, in order, and then numbers beyond the last.
@@ -149,11 +153,10 @@ def _record_block(block: Batch, sweep: _Sweep, strategy: Strategy, states: loop.
     path, rank = _positions(sweep.known, strategy, sweep.queue[sweep.position])
     # A prediction may lie where the loss is undefined, as with ordinal thresholds that cross.
     failed = (found.status == Status.NOT_FINITE) & ~sweep.retrying & strategy.continuation
-    found = found._replace(status=jnp.where(failed, RUNNING, found.status))
-    found = found._replace(theta=jnp.where(failed[..., None, None], sweep.known.theta[path, rank], found.theta))
-    known = add_solutions(
-        sweep.known, jnp.where(_pending(sweep.known, path, rank), path, len(sweep.known.status)), rank, found
-    )
+    theta = jnp.where(failed[..., None, None], sweep.known.theta[path, rank], found.theta)
+    found = found._replace(theta=theta, status=jnp.where(failed, RUNNING, found.status))
+    path = jnp.where(_pending(sweep.known, path, rank), path, len(sweep.known.status))  # The rest count as padding.
+    known = add_solutions(sweep.known, path, rank, found)
     position = sweep.position + ~failed.any()
     running = sweep.queue[position] < len(sweep.queue) - 1
     preconditioners = states.preconditioner.expired(found.status != Status.CONVERGED)
@@ -177,6 +180,7 @@ def _block_at(paths: Paths, strategy: Strategy, path: Array, rank: Array) -> Bat
 
 
 def _pending(known: Solution, path: Any, rank: Any) -> Array:
+    """False for padding."""
     return known.status.at[path, rank].get(mode="fill", fill_value=0) == RUNNING
 
 

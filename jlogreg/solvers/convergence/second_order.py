@@ -17,7 +17,7 @@ from jlogreg.solvers.preconditioner.state import Preconditioner
 from jlogreg.solvers.status import Status
 from jlogreg.solvers.strategy import Strategy
 
-_INVERSE_ITERATIONS = 2
+_INVERSE_ITERATIONS = 2  # A singular direction is magnified by one over the jitter each time, so few are needed.
 _LEAKAGE = 1e-5  # Smaller entries of the flattest direction are rounding, which an outlier would magnify.
 _VISIBLE = 1e-3  # A direction that moves no score by this share of its length is an exact collinearity.
 _GAP_MARGIN = 2  # A hidden gain must be this many times what `tol` allows.

@@ -12,7 +12,7 @@ from jlogreg.solvers.batching.masks import any_in_batch, select
 from jlogreg.solvers.interface import StepResult
 from jlogreg.solvers.status import RUNNING, Status
 
-_MOST_TRIALS = 40
+_MOST_TRIALS = 40  # By then a step has shrunk by at least 1e-12.
 _ARMIJO = 1e-4  # The share of the predicted fall that a step must achieve.
 _OVERSHOOT = 0.9  # Where rounding hides the fall, the slope may turn upwards by this share of its start.
 _ROUNDINGS = 16  # The error of the objective, in units of eps.

@@ -4,6 +4,7 @@ Each round solves the next few Cs of a path on a restricted problem, like any ot
 first that fails the check on all the features. Whatever the rounds leave is finished on the whole problem.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, cast
@@ -64,21 +65,19 @@ def solve_reduced(batch: Batch, strategy: Strategy, report: Report) -> Solution:
 
     def next_round(state: _State) -> _State:
         small, basis = _restrict(paths, state, strategy)
-        found = solve_batch(small, reduced, report) if strategy.stepwise else _solve_batch(small, reduced)
+        found = _run(solve_batch, strategy, report, small, reduced)
         return _widen_and_check(state, paths, strategy, small, basis, found)
 
     state = while_running(next_round, _begin(known))
     known = state.known
     if not is_plain() or state.unfinished:  # A plain call compiles this only when it is needed.
-        known = (
-            solve_pending(paths, known, strategy, report)
-            if strategy.stepwise
-            else _solve_pending(paths, known, strategy)
-        )
+        known = _run(solve_pending, strategy, report, paths, known, strategy)
     return schedule.in_batch_order(paths, known, strategy)
 
 
-_solve_batch, _solve_pending = piece(solve_batch), piece(solve_pending)
+def _run(loops: Callable[..., Solution], strategy: Strategy, report: Report, *arguments: Any) -> Solution:
+    """As one program, unless the work is long."""
+    return loops(*arguments, report) if strategy.stepwise else piece(loops)(*arguments)
 
 
 @piece
@@ -124,7 +123,7 @@ def _widen_and_check(
         return found._replace(theta=theta, value=value), final, violation
 
     found, final, violations = jax.tree.map(lambda x: x if small.shape else x[None], small.apply(widened, found))
-    count = jnp.append(~final, True).argmax().astype(np.int32)
+    count = jnp.append(~final, True).argmax().astype(np.int32)  # Up to the first that is not final.
     final = (np.arange(len(ranks)) < count) | (found.status == Status.INVALID_INPUT)
     last = jnp.minimum(count, len(ranks) - 1)
     solved = found.status[last] == Status.CONVERGED
@@ -135,11 +134,11 @@ def _widen_and_check(
     known = add_solutions(old.known, old.path, ranks, found)
     rank, rounds = old.rank + count, jnp.where(count > 0, 0, old.rounds + 1)
 
+    # Go on to the next path once this one is done, or once the restricted problem no longer helps.
     ended = known.status.at[old.path, rank].get(mode="fill", fill_value=0) != RUNNING
     ended |= (rounds >= reduction.MOST_ROUNDS) | reduction.is_outgrown(small.stacked.problem.design.features, theta)
     path, zero = old.path + ended, jnp.int32(0)
     afresh = zero, zero, known.theta[path, 0], jnp.full_like(violation, np.nan)
     rank, rounds, theta, violation = select(ended, afresh, (rank, rounds, theta, violation))
-    return _State(
-        known, path, rank, rounds, theta, violation, path < len(known.status), (known.status == RUNNING).any()
-    )
+    running, unfinished = path < len(known.status), (known.status == RUNNING).any()
+    return _State(known, path, rank, rounds, theta, violation, running, unfinished)

@@ -14,7 +14,7 @@ from jlogreg.problem.nonsmooth import Norms
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.status import Status
 
-MOST_ROUNDS = 15
+MOST_ROUNDS = 15  # A set that still changes after so many is too small.
 _IN_USE = 1e30  # Outranks any violation.
 _FULL = 0.9  # The share of a set beyond which too little room is left for new features.
 

@@ -7,7 +7,7 @@ from jax import Array
 
 from jlogreg._terms import full_precision
 
-_DAMPING_GROWTH, _MOST_DAMPING = 30, 1e12
+_DAMPING_GROWTH, _MOST_DAMPING = 30, 1e12  # After each failed factorisation; and where to give up.
 _IMMATERIAL = 0.1  # Damping below this share of the least curvature leaves the matrix of full rank.
 
 

@@ -23,7 +23,7 @@ from jlogreg.solvers.proximal.active_set import State, active_set
 from jlogreg.solvers.proximal.on_preconditioner import Tolerance, minimise
 from jlogreg.solvers.proximal.subproblem import FaceStep, Iterate, Subproblem, find_face
 
-_MOST_FACES = 25
+_MOST_FACES = 25  # Any step so far descends, so the next Newton step can go on from there.
 _SETTLED_STEPS, _MOST_STEPS = 4, 100  # Of `find_face`.
 _UNDERSTATED = 4  # If the Hessian has this many times the curvature of `M` along the step, `M` is rebuilt.
 _CLOSE_RATIO = 0.4  # If the two are within this share, a warm start goes on without conjugate gradients.

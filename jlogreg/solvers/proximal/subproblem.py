@@ -17,6 +17,7 @@ _ROUNDINGS = 4  # The error of a change in `h`, in units of eps.
 _LEAST_DESCENT = 0.01  # The slope towards an iterate must be at least this share of its decrease.
 _FIRST_LIPSCHITZ = 2.0  # In units of the diagonal.
 _LIPSCHITZ_MARGIN, _LIPSCHITZ_DECAY = 1.2, 0.95  # Above a curvature that was seen; after a step that went well.
+_SHRINK_TO_KINK, _SHRINK_ON_FACE = 3, 4  # Divisors of a failed length, beyond the first kink and before it.
 _PROJECTED_TRIALS, _MOST_TRIALS = 2, 12  # Shorter steps through kinks, before stopping at the first; and in all.
 
 
@@ -156,8 +157,8 @@ def projected_search(
         bends = any_in_batch((length > 0) & ~nonsmooth.is_straight(length, to_kink))
         measured = jax.lax.cond(bends, measure, lambda: (start.image + length * step.image, length**2 * step.curvature))
         new, better = subproblem.moved(start, theta, subgradient, *measured)
-        shorter = jnp.where(trials < _PROJECTED_TRIALS, jnp.maximum(length / 3, to_kink), to_kink)
-        shorter = jnp.where(length > to_kink, shorter, length / 4) * (trials < _MOST_TRIALS)
+        shorter = jnp.where(trials < _PROJECTED_TRIALS, jnp.maximum(length / _SHRINK_TO_KINK, to_kink), to_kink)
+        shorter = jnp.where(length > to_kink, shorter, length / _SHRINK_ON_FACE) * (trials < _MOST_TRIALS)
         searching &= ~better & (length > 0)
         return new, jnp.where(searching, shorter, length), searching, trials + 1
 
