@@ -88,7 +88,7 @@ def search(problem, theta, direction, may_extend=False):
     line = Line(
         direction, problem.design.scores(direction), jnp.vdot(problem.gradient(start), direction), theta + direction
     )
-    return start, line.slope, line_search(problem, start, line, may_extend, YES)
+    return start, line.slope, line_search(problem, start, line._replace(may_extend=may_extend), YES)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 
@@ -48,8 +48,24 @@ def piece(function: Callable[..., Result], in_place: bool = False) -> Callable[.
     def call(*arguments: Any) -> Any:
         if not is_plain():
             return function(*arguments)
-        donated = len(jax.tree.leaves(arguments[0])) if in_place else 0
+        donated = range(len(jax.tree.leaves(arguments[0])) if in_place else 0)
         return put_back(_run(function, True, (), arguments, donated), arguments)
+
+    return call
+
+
+def repeated(function: Callable[..., Result], *fixed: Any, in_place: bool = False) -> Callable[..., Result]:
+    """`partial(compiled(function), *fixed)` for a tight loop. It looks its program up once, so no type may change.
+
+    With `in_place`, the first of the other arguments is used up.
+    """
+    first, found = jax.tree.leaves(fixed), []
+
+    def call(*arguments: Any) -> Any:
+        if not found:
+            donated = range(len(first), len(first) + in_place * len(jax.tree.leaves(arguments[0])))
+            found.append(_program(function, False, (), (*fixed, *arguments), donated)[0])
+        return found[0](*first, *jax.tree.leaves(arguments))
 
     return call
 
@@ -71,11 +87,23 @@ def refuse_forked_child() -> None:
 
 
 def _run(
-    function: Callable[..., Any], forwards: bool, static: tuple[int, ...], arguments: tuple[Any, ...], donated: int = 0
+    function: Callable[..., Any],
+    forwards: bool,
+    static: tuple[int, ...],
+    arguments: tuple[Any, ...],
+    donated: range = range(0),
 ) -> Any:
-    refuse_forked_child()
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return (without_arguments(function) if forwards else function)(*arguments)
+    call, leaves = _program(function, forwards, static, arguments, donated)
+    return call(*leaves)
+
+
+def _program(
+    function: Callable[..., Any], forwards: bool, static: tuple[int, ...], arguments: tuple[Any, ...], donated: range
+) -> tuple[Any, list[Any]]:
+    """A function of the arguments' leaves, and those leaves."""
+    refuse_forked_child()
     fixed = tuple((i, arguments[i]) for i in static)
     leaves, structure = jax.tree.flatten([None if i in static else one for i, one in enumerate(arguments)])
     signature = function, forwards, fixed, structure, tuple(map(_type_of, leaves)), donated
@@ -89,7 +117,7 @@ def _run(
     if program.call is None:
         program.prepare(leaves, alone)
         _evict()
-    return cast(Callable[..., Any], program.call)(*leaves)
+    return program.call, leaves
 
 
 def _type_of(leaf: Any) -> tuple[Any, Any, bool]:
@@ -108,11 +136,11 @@ def _evict() -> None:
 
 class _Program:
     def __init__(
-        self, function: Callable[..., Any], forwards: bool, fixed: Any, structure: Any, types: Any, donated: int
+        self, function: Callable[..., Any], forwards: bool, fixed: Any, structure: Any, types: Any, donated: range
     ) -> None:
         flat: Any = partial(_unflattened, without_arguments(function) if forwards else function, fixed, structure)
         flat.__name__ = function.__name__
-        self.jitted, self.types = jax.jit(flat, donate_argnums=range(donated)), types
+        self.jitted, self.types = jax.jit(flat, donate_argnums=donated), types
         self.description = function.__module__, function.__qualname__, forwards, fixed, structure, repr(types), donated
         self.call: Callable[..., Any] | None = None
         self.equations, self.last_use, self.lock = 0, next(_clock), threading.Lock()

@@ -1,7 +1,7 @@
 """Everything that a verb is given, as a `Problem` and the facts that its result must remember."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from jlogreg import links, losses, penalties
 from jlogreg._compiled.cache import refuse_forked_child
 from jlogreg._named import Features
-from jlogreg.boundary import features, frames, functions, sharding
+from jlogreg.boundary import features, frames, functions, padding, sharding, sharing
 from jlogreg.boundary.arrays import Rules, as_numbers, namespace
 from jlogreg.boundary.keywords import Model, check_count
 from jlogreg.boundary.labels import Classes, check_ordered
@@ -19,6 +19,7 @@ from jlogreg.boundary.rows import Rows, read_offset, read_row_data, read_rows
 from jlogreg.boundary.sparse import build_sparse
 from jlogreg.boundary.stream import Stream
 from jlogreg.links import Link
+from jlogreg.problem.dense import Dense
 from jlogreg.problem.design import Design
 from jlogreg.problem.objective import Problem
 from jlogreg.problem.ordinal import Thresholds
@@ -60,13 +61,30 @@ class Task(NamedTuple):
     link: Link
     absent: list[Any]
     n_rows: int  # Before padding.
+    shared: Problem  # The form in which it is solved: see `sharing`.
+
+    def padded(self, parameters: tuple[Any, Any]) -> tuple[Any, Any]:
+        """`(coef, intercept)` for the shared form."""
+        coef, spare = parameters[0], self.shared.design.features - self.problem.design.features
+        if not spare:
+            return parameters
+        return np.concatenate([np.zeros((*coef.shape[:-1], spare), coef.dtype), coef], -1), parameters[1]
+
+    def trimmed(self, coef: Any) -> Any:
+        """The inverse, for `coef`."""
+        spare = self.shared.design.features - self.problem.design.features
+        return coef[..., spare:].copy() if spare else coef
 
 
 def read_task(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False) -> Task:
-    return with_functions(read_data(X, y, model, call, drop_first), model, call)
+    data = read_data(X, y, model, call, drop_first, sharing.can_pad_columns(model))
+    task = with_functions(data, model, call)
+    if call.plain and sharing.is_ours(model) and task.problem.design.storage in ("dense", "sparse"):
+        return task._replace(shared=sharing.shared_form(task.problem, data.shared.design))
+    return task
 
 
-def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False) -> Task:
+def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False, pad_columns: bool = False) -> Task:
     """The task with its data in place, and the default loss and penalty. `drop_first` makes reference levels."""
     refuse_forked_child()
     extras = {f"row_data{jax.tree_util.keystr(key)}": leaf for key, leaf in jax.tree.leaves_with_path(model.row_data)}
@@ -93,19 +111,27 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
     targets = rows.targets[1:] if binary else rows.targets
     # A score term sees every row, whatever its weight, and no others.
     rows = rows if model.score_term is None else rows._replace(live=None)
-    length = features.padded_length(count) if call.plain and model.score_term is None and not in_place else count
+    length, width = count, X.shape[1] + 1
+    if call.plain and model.score_term is None and not in_place:
+        dense = padding.padded_shape(count, width, len(targets))
+        length, width = (padding.padded_length(count), width) if frames.is_sparse(X) else dense
+        width = width if pad_columns else X.shape[1] + 1
     ordinal, offset = not binary and model.multiclass == "ordinal", None
     if model.offset is not None:
         offset = frames.by_class(model.offset, rows.classes)
         offset = read_offset(offset, count, 1 if ordinal else len(targets), rows.live, rules).astype(dtype)
         offset = -offset.repeat(len(targets) - 1, 0) if ordinal else offset
     row_data = None if model.row_data is None else read_row_data(model.row_data, count, rows.live, dtype, rules)
-    design = _build_design(X, names, rows, length, intercept, call, rules)
+    padded = _build_design(X, names, rows, (length, width), intercept, call, rules)
+    design = padded if padded.features == X.shape[1] else cast(Dense, padded).last(X.shape[1])
+    resolution = np.zeros(padded.features, dtype)
     if model.standardize:
-        design = replace(design, resolution=frames.resolution(table, encoding).astype(dtype))
+        resolution[padded.features - design.features :] = frames.resolution(table, encoding)
+        design = replace(design, resolution=resolution[padded.features - design.features :])
+    padded = replace(padded, resolution=resolution)
     if ordinal:
         _check_ordinal(y, model, rows, rules)
-        design = Thresholds.over(design, len(targets) - 1)
+        design, padded = (Thresholds.over(one, len(targets) - 1) for one in (design, padded))
     coef_shape = (len(targets),) * (not binary and model.multiclass == "softmax") + (design.features,)
     bounds = read_bounds(model.bounds, features_of(encoding, design.features), coef_shape, dtype, rules)
 
@@ -127,22 +153,22 @@ def read_data(X: Any, y: Any, model: Model, call: Call, drop_first: bool = False
         penalty=penalties.l2,
         valid=rules.valid,
         bounds=bounds,
-        standardize=bool(model.standardize),
+        standardize=np.True_ if model.standardize else None,
         one_vs_rest=not binary and model.multiclass == "ovr",
     )
     schema = Schema(Classes.of(rows.classes), encoding, "binary" if binary else model.multiclass, offset is not None)
     problem = sharding.placed_like(X, problem) if sharded and call.plain else problem
-    return Task(problem, schema, links.logit, rows.absent, count)
+    return Task(problem, schema, links.logit, rows.absent, count, replace(problem, design=padded))
 
 
-def _build_design(X: Any, names: Any, rows: Rows, length: int, intercept: bool, call: Call, rules: Rules) -> Design:
+def _build_design(X: Any, names: Any, rows: Rows, shape: Any, intercept: bool, call: Call, rules: Rules) -> Design:
     if isinstance(X, Stream):
         return X.survey(rows.weights, intercept, call.dtype)
     if sharding.is_sharded(X) and call.plain:
         return features.build_sharded(X, rows, intercept, call.dtype)
     if frames.is_sparse(X):
-        return build_sparse(X, names, rows, length, intercept, call.dtype, rules)
-    return features.build_design(X, names, rows, length, intercept, call.dtype, rules)
+        return build_sparse(X, names, rows, shape[0], intercept, call.dtype, rules)
+    return features.build_design(X, names, rows, shape, intercept, call.dtype, rules)
 
 
 def _check_ordinal(y: Any, model: Model, rows: Rows, rules: Rules) -> None:
@@ -172,8 +198,8 @@ def with_functions(task: Task, model: Model, call: Call) -> Task:
         extended_loss=functions.read_extension(model, dtype) if classes == 1 else None,
         finite_at_zero=loss.builtin and score_term is None and not (link.name == "linear" and not loss.convex),
     )
-    valid = problem.valid & functions.check_label_coding(problem)
-    return task._replace(problem=replace(problem, valid=valid), link=link)
+    problem = replace(problem, valid=problem.valid & functions.check_label_coding(problem, call))
+    return task._replace(problem=problem, shared=problem, link=link)
 
 
 def check_solver(solver: Solver, problem: Problem) -> None:

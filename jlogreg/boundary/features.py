@@ -22,23 +22,17 @@ _CACHE_ENTRIES = 2**14
 _THREADED_ENTRIES = 2**20
 
 
-def padded_length(rows: int) -> int:
-    """Round up to one of a few sizes, so that tables of similar length share a compiled program."""
-    step = max(64, 2 ** (rows.bit_length() - (4 if rows < 2**13 else 5)))
-    return -(-rows // step) * step
-
-
 def build_design(
-    X: Any, names: Names | None, rows: Rows, length: int, intercept: bool, dtype: Any, rules: Rules
+    X: Any, names: Names | None, rows: Rows, shape: tuple[int, int], intercept: bool, dtype: Any, rules: Rules
 ) -> Dense:
-    """Rows of weight 0 may hold anything. Known ones are blanked; `length` is the padded number of rows."""
+    """Rows of weight 0 may hold anything. Known ones are blanked, and known X is padded to `shape`."""
     if isinstance(X, np.ndarray) and rows.settled:
-        return _from_known(X, names, rows.live, length, intercept, dtype)
+        return _from_known(X, names, rows.live, shape, intercept, dtype)
     # Nothing here depends on traced weights, so fits that differ in their weights share one design.
     usable = finite_rows(X)
     rules.require(usable if rows.live is None else usable | ~rows.live, "X must be finite, but it has NaN or inf.")
     if isinstance(X, np.ndarray):
-        return _from_known(X, names, usable if usable.any() else None, length, intercept, dtype)
+        return _from_known(X, names, usable if usable.any() else None, shape, intercept, dtype)
     return _from_traced(
         X, usable & rows.live if rows.settled and rows.live is not None else usable, intercept, dtype, shard_count(X)
     )
@@ -106,7 +100,9 @@ def _from_traced(X: jax.Array, usable: jax.Array, intercept: bool, dtype: Any, s
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _from_known(X: np.ndarray, names: Names | None, live: Any, rows: int, intercept: bool, dtype: Any) -> Dense:
+def _from_known(
+    X: np.ndarray, names: Names | None, live: Any, shape: tuple[int, int], intercept: bool, dtype: Any
+) -> Dense:
     count, features = X.shape
     kept = None if live is None or live.all() else np.flatnonzero(live)
     sample = X[_spaced(count) if kept is None else kept[_spaced(len(kept))]].astype(np.float64)
@@ -117,7 +113,9 @@ def _from_known(X: np.ndarray, names: Names | None, live: Any, rows: int, interc
         columns = X.take(unseen, axis=1) if kept is None else X[np.ix_(kept, unseen)]
         scale[unseen] = np.maximum(columns.max(0) - centre[unseen], centre[unseen] - columns.min(0))
         scale[scale == 0] = 1
-    matrix = _aligned((rows, features + 1), dtype)
+    # The padding comes first, so that the true design is a view of this one.
+    matrix, spare = _aligned(shape, dtype), np.zeros(shape[1] - 1 - features)
+    centre, scale = np.concatenate([spare, centre]), np.concatenate([spare + 1, scale])
     matrix[count:] = 0
     fill = partial(_fill, matrix, X, None if kept is None else live, centre, scale, intercept)
     if X.size < _THREADED_ENTRIES:
@@ -152,7 +150,7 @@ def _fill(
     for start in range(first, last, step):
         size = min(step, last - start)
         part, chunk = slice(start, start + size), scratch[:size]
-        chunk[:, :-1] = X[part]
+        chunk[:, width - 1 - X.shape[1] : -1] = X[part]
         chunk[:, -1] = 0
         chunk -= shifts[:size]
         if live is not None:

@@ -22,11 +22,13 @@ from jlogreg.boundary.tracing import in_dtype, stage_checked
 from jlogreg.links import Link
 from jlogreg.losses import Loss
 from jlogreg.problem.objective import Problem
+from jlogreg.problem.row_loss import RowLoss, tabulate
 from jlogreg.solvers.first_order import from_optax
 from jlogreg.solvers.interface import Solver
 from jlogreg.solvers.newton_cg.solver import Newton
+from jlogreg.solvers.strategy import can_tabulate
 
-_PROBED_ROWS = 64
+_PROBED_ROWS, _MOST_PROBED_ROWS = 64, 2**13
 
 
 def read_loss(model: Model, scores: int, classes: int, row_data: Any, call: Call) -> tuple[Loss, Link]:
@@ -84,16 +86,21 @@ def read_extension(model: Model, dtype: Any) -> Loss | None:
     return Loss(stage_checked("loss", formula, score, score), convex=link.log_concave)
 
 
-def check_label_coding(problem: Problem) -> Any:
+def check_label_coding(problem: Problem, call: Call) -> Any:
     """Refuse a loss that has a slope where y is 1 and none where it is 0. Returns a flag if that is not yet known."""
-    if problem.loss.builtin or problem.ordinal or problem.score_term is not None:
+    if problem.loss.builtin or problem.loss.is_likelihood or problem.ordinal or problem.score_term is not None:
         return True
-    rows = np.linspace(0, len(problem.weights) - 1, _PROBED_ROWS).astype(int)
-    row_data = jax.tree.map(lambda leaf: leaf[rows], problem.row_data)
-    scores = problem.first_part().n_scores
-    z = 3 * np.cos(np.arange(scores * len(rows), dtype=problem.dtype)).reshape(len(rows), scores)
-    with nullcontext() if traced(problem.loss, row_data) else eagerly():
-        flat = _ignores_zeros(problem.loss, z, row_data)
+    # On as many rows as the table has, the probe shares the solver's program for this loss.
+    length, scores = len(problem.weights), problem.first_part().n_scores
+    shares = call.plain and length <= _MOST_PROBED_ROWS and can_tabulate(problem)
+    rows = np.arange(length) if shares else np.linspace(0, length - 1, _PROBED_ROWS).astype(int)
+    z = 3 * np.cos(np.arange(scores * len(rows), dtype=problem.dtype)).reshape(scores, len(rows))
+    y = (np.arange(len(rows)) % max(scores, 2) == np.arange(scores)[:, None]).astype(z.dtype)
+    probe = RowLoss(problem.loss.formula, y, jax.tree.map(lambda leaf: leaf[rows], problem.row_data))
+    with nullcontext() if traced(probe) else eagerly():
+        slopes = (tabulate if shares else _with_slopes)(probe, z)[1]
+    pulls = (slopes if traced(slopes) else np.asarray(slopes)) != 0
+    flat = pulls.any() & ~(pulls & (y == 0)).any()
     rules = Rules()
     rules.require(
         ~flat if traced(flat) else not flat,
@@ -104,18 +111,7 @@ def check_label_coding(problem: Problem) -> Any:
     return rules.valid
 
 
-@compiled
-def _ignores_zeros(loss: Loss, z: jax.Array, row_data: Any) -> jax.Array:
-    def slopes(z: jax.Array, y: Any, row: Any) -> jax.Array:
-        def value(z: jax.Array) -> jax.Array:
-            return loss.formula(z.squeeze(), y.squeeze(), *(() if row is None else (row,)))
-
-        return jax.grad(value)(z)
-
-    rows, scores = z.shape
-    y = (np.arange(rows)[:, None] % max(scores, 2) == np.arange(scores)).astype(z.dtype)
-    pulls = jax.vmap(slopes)(z, y, row_data) != 0
-    return pulls.any() & ~(pulls & (y == 0)).any()
+_with_slopes = compiled(RowLoss.with_slopes)
 
 
 def read_score_term(term: Any, rows: int, scores: int, dtype: Any) -> Staged | None:

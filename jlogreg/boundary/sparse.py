@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from jlogreg.boundary.arrays import Rules
-from jlogreg.boundary.features import check_magnitudes, non_finite_message, padded_length
+from jlogreg.boundary.features import check_magnitudes, non_finite_message
+from jlogreg.boundary.padding import padded_length
 from jlogreg.boundary.rows import Rows
 from jlogreg.problem.sparse import PIECE, Pieces, Sparse
 

@@ -11,8 +11,10 @@ import jax
 import numpy as np
 
 from jlogreg.boundary.arrays import namespace, traced
-from jlogreg.boundary.features import padded_length
+from jlogreg.boundary.padding import padded_length
 from jlogreg.links import Link, compiled_log_probabilities
+
+_CHEAP_SCORES = 2**13
 
 
 class Reading(NamedTuple):
@@ -29,7 +31,7 @@ class Reading(NamedTuple):
         # Padding lets calls of any length share a few compiled programs.
         axis = z.ndim - (1 if self.multiclass == "binary" else 2)
         rows = z.shape[axis]
-        padded = z.take(np.arange(padded_length(rows)), axis, mode="clip")
+        padded = z.take(np.arange(padded_length(rows, coarse=z.size <= _CHEAP_SCORES)), axis, mode="clip")
         return np.asarray(compiled_log_probabilities(self.link, padded, self.multiclass, self.batch_ndim))[
             ..., :rows, :
         ]

@@ -37,6 +37,11 @@ class Dense(Design):
     def storage(self) -> Storage:
         return "dense" if self.shards == 1 else "sharded"
 
+    def last(self, features: int) -> "Dense":
+        """The design of only so many features. In NumPy it is a view."""
+        start = self.features - features
+        return Dense(self.centre[start:], self.scale[start:], self.max_abs[start:], self.matrix[:, start:])
+
     def scores(self, theta: Array) -> Array:
         # With the matrix on the left, a CPU multiplies twice as fast. The barrier stops XLA from swapping them.
         return jax.lax.optimization_barrier(jnp.einsum("np,mp->nm", self.matrix, theta, precision=full_precision())).T

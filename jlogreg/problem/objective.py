@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from jlogreg._nonsmooth import NonsmoothPart
 from jlogreg._terms import full_precision, static
@@ -18,12 +17,11 @@ from jlogreg.problem.design import Design
 from jlogreg.problem.nonsmooth import Norms
 from jlogreg.problem.ordinal import Thresholds
 from jlogreg.problem.proximal import Proximal
+from jlogreg.problem.row_loss import OFF_THE_KINK, RowLoss, Table
 from jlogreg.problem.score_hessian import Operator, ScoreHessian
 
 Parameters = tuple[Array, Array]  # `(coef, intercept)`, as users see them.
 
-# Losses written with `abs` and `maximum` have the wrong derivative at exactly 0, where a cold start sits.
-_OFF_THE_KINK = 1e-30
 _TRIAL_INTERCEPTS = 2.0 ** np.arange(-20, 7)  # For a loss that is not finite at 0: distances from that score.
 _CANCELLED = 1e-4  # The share of the nonsmooth term's gradient that is left where the concave correction cancels it.
 
@@ -58,25 +56,34 @@ class Problem:
     cold_intercept: Any = None  # Where a cold start puts it, if the loss may not be finite at 0.
     extended_loss: Loss | None = None  # The likelihood, continued beyond the scores at which the link is a probability.
     confined_loss: Loss | None = None  # The loss itself, while a solver works on that extension.
+    table: Table | None = None  # It stands in for the loss, at the one set of scores that will be asked for.
+    standardize: Any = None  # A flag, or None for a program that never does it.
     finite_at_zero: bool = static(True)  # Known of the loss.
-    standardize: bool = static(False)
     one_vs_rest: bool = static(False)  # It stands for a binary problem per class. Solvers see those one by one.
 
     def prepared(self) -> "Problem":
         """Fill in the fields that follow from the others."""
         units = 1 / self.design.scale
-        if self.standardize:
-            deviation = self.design.standard_deviation(self.weights)
+        if self.standardize is not None:
+            deviation = jax.lax.cond(
+                self.standardize, lambda: self.design.standard_deviation(self.weights), lambda: jnp.zeros_like(units)
+            )
             units = jnp.where(deviation > 0, deviation, units)
         filled = replace(self, units=units)
         if not (self.finite_at_zero or self.ordinal):
             filled = replace(filled, cold_intercept=jax.lax.stop_gradient(self)._feasible_intercept())
-        return replace(filled, shift_free=jax.lax.stop_gradient(self).ignores_shift()) if self.softmax else filled
+        if self.softmax and self.shift_free is None:
+            filled = replace(filled, shift_free=jax.lax.stop_gradient(self).ignores_shift())
+        return filled
+
+    @property
+    def shift_probe(self) -> np.ndarray:
+        """The scores at which `ignores_shift` looks."""
+        return np.broadcast_to(np.cos(np.arange(self.n_scores, dtype=self.dtype))[:, None], self.targets.shape)
 
     def ignores_shift(self) -> Array:
         """Whether adding one number to all the scores of a row changes nothing: whether its slopes sum to 0."""
-        probe = jnp.broadcast_to(np.cos(np.arange(self.n_scores, dtype=self.dtype))[:, None], self.targets.shape)
-        residuals = self.evaluate_rows(probe)[1]
+        residuals = self.evaluate_rows(jnp.broadcast_to(self.shift_probe[:, :1], self.targets.shape))[1]
         return abs(residuals.sum(0)).sum() <= 100 * self.eps * abs(residuals).sum()
 
     def extended(self) -> "Problem":
@@ -209,8 +216,12 @@ class Problem:
     def from_user(self, parameters: Parameters) -> Array:
         return self.design.from_user(jnp.atleast_2d(parameters[0]), jnp.atleast_1d(parameters[1]))
 
+    @property
+    def row_loss(self) -> RowLoss:
+        return RowLoss(self.loss.formula, self.targets, self.row_data)
+
     def losses(self, scores: Array) -> Array:
-        return self._by_row(self._row_loss, scores)
+        return (self.table or self.row_loss).losses(scores)
 
     def scores(self, theta: Array) -> Array:
         scores = self.design.scores(theta)
@@ -236,7 +247,7 @@ class Problem:
 
     def evaluate_rows(self, scores: Array) -> tuple[Array, Array]:
         """The unpenalised objective and its gradient in the scores."""
-        losses, slopes = self._by_row(jax.value_and_grad(self._row_loss), scores)
+        losses, slopes = (self.table or self.row_loss).with_slopes(scores)
         value = jnp.dot(jnp.where(self.weights > 0, losses, 0), self.weights, precision=full_precision())
         if self.score_term is None:
             return value, self._weighted(slopes)
@@ -244,11 +255,7 @@ class Problem:
         return value + term, self._weighted(slopes) + term_slopes
 
     def score_hessian(self, scores: Array) -> ScoreHessian:
-        if self.n_scores == 1:
-            second = jax.grad(lambda z, *row: jax.grad(self._row_loss)(z, *row)[0])
-            of_rows: Operator = Partial(jnp.multiply, self._weighted(self._by_row(second, scores)))
-        else:
-            of_rows = jax.linearize(lambda z: self._weighted(self._by_row(jax.grad(self._row_loss), z)), scores)[1]
+        of_rows = (self.table or self.row_loss).hessian(scores, self._weighted)
         of_term = None if self.score_term is None else jax.linearize(jax.grad(self._score_term), scores)[1]
         return ScoreHessian(of_rows, of_term, scores.shape, scores.dtype)
 
@@ -306,7 +313,7 @@ class Problem:
 
         def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             index, best, least = state
-            value, residuals = self.evaluate_rows(offset + (trials[index] - _OFF_THE_KINK))
+            value, residuals = self.evaluate_rows(offset + (trials[index] - OFF_THE_KINK))
             better = jnp.isfinite(value + residuals.sum()) & (value < least)
             done = (index == 0) & (better | self.design.empty[-1])
             following = jnp.where(done, len(trials), index + 1)
@@ -317,15 +324,6 @@ class Problem:
 
     def _nonsmooth_value(self, theta: Array) -> Array | float:
         return 0.0 if self.penalty.nonsmooth is None else self.nonsmooth.value(theta)
-
-    def _row_loss(self, z: Array, y: Array, row: Any) -> Array:
-        extra = () if self.row_data is None else (row,)
-        return self.loss.formula(self.user_shape(z + _OFF_THE_KINK), self.user_shape(y), *extra).astype(self.dtype)
-
-    def _by_row(self, function: Callable[..., Any], scores: Array) -> Any:
-        # XLA would otherwise lift every function of the targets out of the loops, and store each for every row.
-        scores, targets = jax.lax.optimization_barrier((scores, self.targets))
-        return jax.vmap(function, in_axes=(1, 1, 0), out_axes=-1)(scores, targets, self.row_data)
 
     def _weighted(self, by_row: Array) -> Array:
         return jnp.where(self.weights > 0, self.weights * by_row, 0)

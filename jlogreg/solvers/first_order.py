@@ -125,7 +125,7 @@ class SearchingDescent(Solver):
                 end = _proximal_step(problem, start.theta, gradient, jnp.full_like(gradient, rate))
                 direction, change = end - start.theta, problem.nonsmooth.change(start.theta, end)
             line = Line(direction, problem.design.scores(direction), (gradient * direction).sum() + change, end)
-            result = line_search(problem, start, line, False, iteration.active)
+            result = line_search(problem, start, line, iteration.active)
             point = select(result.status == RUNNING, result.point, start)
             following = problem.gradient(point)
             s, y = point.theta - start.theta, following - gradient

@@ -102,6 +102,11 @@ class Solver:
         return False
 
     @property
+    def _searches_a_line(self) -> bool:
+        """Whether its step is the library's line search along the Newton step, which can be suspended."""
+        return False
+
+    @property
     def _needs_smooth(self) -> bool:
         """Whether it would ignore a nonsmooth penalty or a bound."""
         return False

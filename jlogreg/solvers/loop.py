@@ -1,7 +1,6 @@
 """The one iteration, written for one fit: find the Newton step, test the point by it, and let the solver move.
 
-The loss enters before and after the first two, which see only its derivatives as arrays. docs/algorithm.md has the
-equations.
+docs/algorithm.md has the equations.
 """
 
 from dataclasses import replace
@@ -13,11 +12,10 @@ import numpy as np
 from jax import Array
 
 from jlogreg.problem.objective import Point, Problem
-from jlogreg.problem.score_hessian import ScoreHessian
 from jlogreg.solvers.batching.masks import any_in_batch, select
 from jlogreg.solvers.convergence.criteria import History, convergence_test
 from jlogreg.solvers.convergence.diagnosis import final_status
-from jlogreg.solvers.interface import Instance, Iteration, Method, Solution
+from jlogreg.solvers.interface import Instance, Iteration, Method, Solution, StepResult
 from jlogreg.solvers.newton_cg.model import Accuracy, model_at
 from jlogreg.solvers.newton_cg.step import smooth_step
 from jlogreg.solvers.preconditioner.state import Preconditioner, unbuilt
@@ -40,6 +38,7 @@ class State(NamedTuple):
     hit_nan: Array
     first_value: Array
     loss_gradient: Any  # See `Solution`.
+    predicted: Any  # The start came from other Cs. None where it never does.
 
 
 def with_sample(instance: Instance, strategy: Strategy) -> Instance:
@@ -49,7 +48,7 @@ def with_sample(instance: Instance, strategy: Strategy) -> Instance:
     return instance._replace(problem=replace(instance.problem, design=instance.problem.design.sampled(strategy.stride)))
 
 
-def begin(instance: Instance, strategy: Strategy, preconditioner: Preconditioner) -> State:
+def begin(instance: Instance, strategy: Strategy, preconditioner: Preconditioner, predicted: Any = False) -> State:
     """The preconditioner may come from a similar problem on the same design."""
     problem, method, start = instance
     if start is None and problem.smooth and not problem.ordinal and problem.cold_intercept is None:
@@ -75,45 +74,26 @@ def begin(instance: Instance, strategy: Strategy, preconditioner: Preconditioner
         hit_nan=jnp.array(False),
         first_value=point.value,
         loss_gradient=jnp.zeros_like(point.theta) if strategy.predicts_faces else None,
+        predicted=jnp.asarray(predicted) if strategy.warm_iterations else None,
     )
 
 
 def iterate(instance: Instance, strategy: Strategy, old: State, count: Array) -> State:
     """One iteration, after `count` others. A fit that has ended stays as it is."""
-    (problem, method, _), solver = instance, instance.method.solver
-    hessian = problem.score_hessian(old.point.scores)
-    state, iteration, fresh = examine(problem.without_loss(), hessian, method, strategy, old, count)
-    result = solver.step(problem, old.solver_state, iteration)
-
-    active, newton, running = iteration.active, iteration.newton, old.status == RUNNING
-    theta, value = select(active, (result.point.theta, result.point.value), (old.point.theta, old.point.value))
-    if solver.second_order or not problem.smooth:
-        # The step that proved convergence is already paid for. It gains several digits, and settles the zeros.
-        finish = running & (state.status == Status.CONVERGED) & ~newton.at_rounding
-        theta, value = select(finish, (newton.end, value - newton.decrement / 2), (theta, value))
-    if old.loss_gradient is not None:
-        gradient = iteration.gradient + state.preconditioner.times(theta - old.point.theta)
-        gradient -= jax.grad(problem.penalty_value)(theta)
-        state = state._replace(loss_gradient=jnp.where(running, gradient, old.loss_gradient))
-    # A stale preconditioner may be all that keeps a point from being verified.
-    retry = active & (result.status == Status.STALLED) & ~fresh
-    return state._replace(
-        point=result.point._replace(theta=theta, value=value),
-        preconditioner=state.preconditioner.expired(retry),
-        solver_state=result.state,
-        status=jnp.where(active & ~retry, result.status, state.status).astype(np.int32),
-        steps=old.steps + active * iteration.steps,
-        hit_nan=jnp.where(active, result.hit_nan, old.hit_nan),
-    )
+    problem, method, _ = instance
+    state, iteration, fresh = examine(problem, method, strategy, old, count)
+    result = method.solver.step(problem, old.solver_state, iteration)
+    state = with_last_step(problem, method, old, state, iteration)
+    return take_step(state, result, iteration.active, iteration.steps, fresh)
 
 
 def examine(
-    problem: Problem, hessian: ScoreHessian, method: Method, strategy: Strategy, old: State, count: Array
+    problem: Problem, method: Method, strategy: Strategy, old: State, count: Array
 ) -> tuple[State, Iteration, Array]:
-    """Find the Newton step and test the point, without calling the loss. Also says whether `M` was built here."""
-    running, solver = old.status == RUNNING, method.solver
-    warm = count < strategy.warm_iterations if strategy.warm_iterations else None
-    accuracy = Accuracy(method.tol, solver._exact_steps, warm)
+    """Find the Newton step and test the point. Also says whether `M` was built here."""
+    running, solver, hessian = old.status == RUNNING, method.solver, problem.score_hessian(old.point.scores)
+    warm = old.predicted & (count < strategy.warm_iterations) if strategy.warm_iterations else None
+    accuracy = Accuracy(method.tol, solver._exact_steps, old.predicted, warm)
     model, preconditioner = model_at(problem, strategy, old.point, hessian, old.preconditioner, accuracy, running)
     newton, preconditioner = (smooth_step if problem.smooth else proximal_step)(model, preconditioner, running)
     status, history = convergence_test(model, newton, old.history)
@@ -131,6 +111,33 @@ def examine(
         gap=jnp.where(running, newton.gap, old.gap),
     )
     return state, Iteration(old.point, model.gradient, newton, model.scale, steps, active), model.fresh
+
+
+def with_last_step(problem: Problem, method: Method, old: State, examined: State, iteration: Iteration) -> State:
+    """The step that proved convergence is already paid for. It gains several digits, and settles the zeros."""
+    newton, running, theta, value = iteration.newton, old.status == RUNNING, old.point.theta, old.point.value
+    if method.solver.second_order or not problem.smooth:
+        ends = running & (examined.status == Status.CONVERGED) & ~newton.at_rounding
+        theta, value = select(ends, (newton.end, value - newton.decrement / 2), (theta, value))
+    if old.loss_gradient is not None:
+        gradient = iteration.gradient + examined.preconditioner.times(theta - old.point.theta)
+        gradient -= jax.grad(problem.penalty_value)(theta)
+        examined = examined._replace(loss_gradient=jnp.where(running, gradient, old.loss_gradient))
+    return examined._replace(point=old.point._replace(theta=theta, value=value))
+
+
+def take_step(state: State, result: StepResult, active: Array, steps: Any, fresh: Array) -> State:
+    theta, value = select(active, (result.point.theta, result.point.value), (state.point.theta, state.point.value))
+    # A stale preconditioner may be all that keeps a point from being verified.
+    retry = active & (result.status == Status.STALLED) & ~fresh
+    return state._replace(
+        point=result.point._replace(theta=theta, value=value),
+        preconditioner=state.preconditioner.expired(retry),
+        solver_state=result.state,
+        status=jnp.where(active & ~retry, result.status, state.status).astype(np.int32),
+        steps=state.steps + active * steps,
+        hit_nan=jnp.where(active, result.hit_nan, state.hit_nan),
+    )
 
 
 def conclude(instance: Instance, strategy: Strategy, state: State) -> Solution:
@@ -155,8 +162,7 @@ def record(instance: Instance, strategy: Strategy, steps: int) -> Solution:
     valid, one = first.status == RUNNING, jnp.ones((), np.int32)
 
     def step(old: State, _: None) -> tuple[State, Solution]:
-        hessian = problem.score_hessian(old.point.scores)
-        state, iteration = examine(problem.without_loss(), hessian, method, strategy, old, 0 * one)[:2]
+        state, iteration = examine(problem, method, strategy, old, 0 * one)[:2]
         result = method.solver.step(problem, old.solver_state, iteration._replace(steps=one, active=valid))
         following = state._replace(
             point=select(valid & (result.status == RUNNING), result.point, old.point),

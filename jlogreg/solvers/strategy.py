@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
+from jlogreg.losses import logistic
 from jlogreg.problem.dense import GRAM_CHUNK_ENTRIES
 from jlogreg.problem.design import Storage
 from jlogreg.problem.objective import Problem
@@ -51,9 +52,12 @@ _KERNEL_ROWS, _KERNEL_ROWS_PER_C = 3000, 100  # The row space costs an eigendeco
 _LONG_WORK = 4e9  # Entries of X read, which is about two seconds' worth.
 _CALL_ENTRIES, _FITS_PER_CALL = 2**28, 128  # Resamples in one call: about a second's work.
 _SEGMENTS, _SHORTEST_SEGMENT, _SEGMENT_ENTRIES = 2, 15, 2**12  # A cold start costs about ten warm ones.
+_SEPARATE_PATHS = 32  # On a CPU, up to so many folds are solved apart: as fast, and by the program of one path.
+_TABLED_SCORES, _TABLE_ENTRIES = 8, 2**24  # A table of the loss holds a matrix of scores by scores for each row.
 PADDED_CS, _PADDED_WEIGHTS = 128, 2048  # Up to this many weights, the results of so many Cs cost next to nothing.
 _MOST_THREADS, _THREAD_ENTRIES = 8, 2**24  # Of X and the scores in all threads. A larger fit fills the cores itself.
 
+_LOGISTIC = jax.tree.structure(logistic.formula)
 _forced: ContextVar[tuple[tuple[str, Any], ...]] = ContextVar("forced", default=())
 
 
@@ -73,6 +77,7 @@ class Traits(NamedTuple):
     convex_penalty: bool
     polyhedral: bool
     first_order_steps: int | None  # The limit on them. None for Newton's method.
+    tabulable: bool
     forced: tuple[tuple[str, Any], ...]
     path_axis: int | None  # The axis of the batch along which starts are predicted, counted from the last.
     Cs: int  # Its length.
@@ -104,6 +109,7 @@ class Strategy:
 
     # These matter only in a plain call.
     stepwise: bool  # Python runs the loops, so it can show progress and be interrupted.
+    tabulates: bool  # The loss is compiled apart, and the solver reads tables of it.
     resamples_per_call: int
     segments: int  # Parts of a path that are solved apart, so that threads can share them.
     most_threads: int
@@ -124,8 +130,8 @@ class Strategy:
 
     @property
     def polishes(self) -> bool:
-        """On one small table, one more product makes the last step worth two more digits for next to nothing."""
-        return not (self.stride or self.warm_iterations) and self.paths_per_block * self.Cs_per_block == 1
+        """On one small table, one more product makes a cold fit's last step worth two more digits."""
+        return not self.stride and self.paths_per_block * self.Cs_per_block == 1
 
 
 @contextmanager
@@ -133,7 +139,7 @@ def forced(**choices: Any) -> Iterator[None]:
     """Override choices in the calls within, for tests and tuning.
 
     They are `backend`, `preconditioner` ("full", "per_class" or "diagonal"), `set_size`, and any of `stride`,
-    `paths_per_block`, `Cs_per_block`, `reduction`, `stepwise`, `resamples_per_call` and `segments`.
+    `paths_per_block`, `Cs_per_block`, `reduction`, `stepwise`, `tabulates`, `resamples_per_call` and `segments`.
     """
     token = _forced.set(tuple(sorted(choices.items())))
     try:
@@ -166,6 +172,7 @@ def traits_of(problem: Problem, method: Method | None, Cs: int = 0, paths: int =
         convex_penalty=problem.penalty.convex,
         polyhedral=problem.polyhedral,
         first_order_steps=steps,
+        tabulable=_takes_newton_steps(method) and can_tabulate(problem) and (problem.finite_at_zero or problem.ordinal),
         forced=forced,
         path_axis=-1 if Cs else None,
         Cs=max(Cs, 1),
@@ -174,11 +181,25 @@ def traits_of(problem: Problem, method: Method | None, Cs: int = 0, paths: int =
     )
 
 
+def can_tabulate(problem: Problem) -> bool:
+    """The default loss is compiled with the solver, which is faster once that is done. The others come and go."""
+    if problem.score_term is not None or problem.one_vs_rest or problem.design.storage not in ("dense", "sparse"):
+        return False
+    scores, rows = problem.score_shape
+    small = scores <= _TABLED_SCORES and scores**2 * rows <= _TABLE_ENTRIES
+    return small and jax.tree.structure(problem.loss.formula) != _LOGISTIC
+
+
+def _takes_newton_steps(method: Method | None) -> bool:
+    return method is not None and method.solver._searches_a_line
+
+
 def for_derivatives(problem: Problem) -> Strategy:
     """For one precise solve with the Hessian, which is worth as large a matrix as a path is."""
     return choose(traits_of(problem, None, Cs=1)._replace(forced=(("reduction", None), ("stride", 0))))
 
 
+@lru_cache(maxsize=1024)
 def padded(strategy: Strategy) -> Strategy:
     """For a sequential path with more Cs, so that paths of other lengths share its program. It skips a C of NaN."""
     traits = strategy.traits
@@ -186,7 +207,18 @@ def padded(strategy: Strategy) -> Strategy:
         return strategy
     step = PADDED_CS if traits.classes * traits.width <= _PADDED_WEIGHTS else _VECTOR
     kept = dict(traits.forced) | {"Cs_per_block": 1, "reduction": strategy.reduction, "stepwise": strategy.stepwise}
-    return choose(traits._replace(Cs=traits.Cs + -traits.Cs % step, forced=tuple(kept.items())))
+    return choose(traits._replace(Cs=traits.Cs + -traits.Cs % step, forced=tuple(sorted(kept.items()))))
+
+
+@lru_cache(maxsize=1024)
+def as_path(strategy: Strategy) -> Strategy | None:
+    """For one fit as a path of one C, if a path would solve it in the same way. They then share a program."""
+    traits = strategy.traits
+    if traits.paths > 1 or traits.first_order_steps is not None or traits.classes * traits.width > _PADDED_WEIGHTS:
+        return None
+    path = choose(traits._replace(path_axis=-1, Cs=PADDED_CS))
+    same = (path.blocks, path.stride, path.Cs_per_block) == (strategy.blocks, strategy.stride, 1)
+    return path if same and not (path.reduction or path.stepwise) else None
 
 
 @lru_cache(maxsize=1024)
@@ -197,7 +229,7 @@ def choose(traits: Traits) -> Strategy:
     reduction, reduced = _reduction(traits, size, forced)
     threads = int(np.clip(_THREAD_ENTRIES // (traits.entries + 16 * traits.scores * traits.rows), 1, _MOST_THREADS))
     threads = threads if on_cpu and traits.storage != "sharded" else 1
-    resamples = forced.get("resamples_per_call", _resamples_per_call(traits, size, threads)) if traits.resamples else 1
+    resamples = forced.get("resamples_per_call", _resamples_per_call(traits, size)) if traits.resamples else 1
     paths = traits.paths * resamples
     paths_per_block, Cs_per_block = _block_shape(traits, paths, blocks, size, reduction == "row_space", forced)
     # Fits share their products but not their builds. Refits all need theirs at once, and on a path few fits do.
@@ -220,6 +252,7 @@ def choose(traits: Traits) -> Strategy:
         reduction=reduction,
         reduced=reduced,
         stepwise=stepwise,
+        tabulates=traits.tabulable and reduction is None and forced.get("tabulates", True),
         resamples_per_call=resamples,
         segments=forced.get("segments", _SEGMENTS if sequential and worth_cutting and threads > 1 else 1),
         most_threads=threads,
@@ -305,14 +338,13 @@ def _reduction(traits: Traits, size: int, forced: dict[str, Any]) -> tuple[Any, 
     return kind, choose(small._replace(path_axis=None if traits.path_axis is None else -1, forced=inherited))
 
 
-def _resamples_per_call(traits: Traits, size: int, threads: int) -> int:
+def _resamples_per_call(traits: Traits, size: int) -> int:
     """It does not depend on a large number of resamples, so that a trial run compiles for the real one."""
     if traits.path_axis is not None:
         if traits.backend != "cpu":
             return min(traits.resamples, _FITS_PER_CALL)
-        if traits.storage == "sparse" or traits.width > traits.rows or _builds_dominate(traits, size):
-            return 1
-        return min(math.ceil(traits.resamples / min(threads, _SEGMENTS)), _VECTOR)
+        apart = traits.storage == "sparse" or traits.width > traits.rows or _builds_dominate(traits, size)
+        return 1 if apart or traits.resamples <= _SEPARATE_PATHS else _VECTOR
     count = int(np.clip(_CALL_ENTRIES // ((traits.entries + 32 * traits.rows) * traits.scores), 1, _FITS_PER_CALL))
     return count - (count % _FITS_PER_BLOCK if count > _FITS_PER_BLOCK else 0)
 

@@ -51,11 +51,11 @@ class _Iterating(NamedTuple):
     running: Array
 
 
-class _Sweep(NamedTuple):
+class Sweep(NamedTuple):
     """The state of the outer loop, over the blocks."""
 
     known: Solution
-    preconditioners: Preconditioner  # Those of the last block.
+    preconditioners: Any  # Those of the last block.
     queue: Array  # The blocks that have a fit to make, in order, and then numbers beyond the last.
     position: Array
     retrying: Array  # A predicted start failed, so this block starts from the nearest solutions instead.
@@ -73,9 +73,9 @@ def solve_batch(batch: Batch, strategy: Strategy, report: Report = silent) -> So
 
 def solve_pending(paths: Paths, known: Solution, strategy: Strategy, report: Report = silent) -> Solution:
     """Fill in the solutions that are still `RUNNING`."""
-    paths, first = _begin_sweep(paths, known, strategy)
+    paths, first = begin_sweep(paths, known, strategy)
 
-    def next_block(sweep: _Sweep) -> _Sweep:
+    def next_block(sweep: Sweep) -> Sweep:
         block, state = _begin_block(paths, sweep, strategy)
         sweep = _record_block(block, sweep, strategy, _iterate_to_end(block, strategy, state, report))
         report(strategy.paths_per_block * strategy.Cs_per_block)
@@ -114,7 +114,7 @@ def _conclude_alone(block: Batch, strategy: Strategy, state: loop.State) -> Solu
 
 
 @piece
-def _begin_sweep(paths: Paths, known: Solution, strategy: Strategy) -> tuple[Paths, _Sweep]:
+def begin_sweep(paths: Paths, known: Solution, strategy: Strategy) -> tuple[Paths, Sweep]:
     if strategy.stride:
         paths = paths._replace(batch=paths.batch.map(partial(loop.with_sample, strategy=strategy)))
     path, rank = schedule.blocks(strategy, len(known.status))
@@ -122,11 +122,21 @@ def _begin_sweep(paths: Paths, known: Solution, strategy: Strategy) -> tuple[Pat
     queue = jnp.sort(jnp.append(jnp.where(needed, np.arange(len(needed)), len(needed)), len(needed)))
     block = _block_at(paths, strategy, *_positions(known, strategy, 0))
     preconditioners = block.apply(lambda instance: unbuilt(instance.problem, strategy))
-    return paths, _Sweep(known, preconditioners, queue, jnp.int32(0), jnp.array(False), needed.any())
+    return paths, Sweep(known, preconditioners, queue, jnp.int32(0), jnp.array(False), needed.any())
 
 
 @piece
-def _begin_block(paths: Paths, sweep: _Sweep, strategy: Strategy) -> tuple[Batch, _Iterating]:
+def _begin_block(paths: Paths, sweep: Sweep, strategy: Strategy) -> tuple[Batch, _Iterating]:
+    block, states = start_block(paths, sweep, strategy)
+    return block, _iterating(states)
+
+
+def current_block(paths: Paths, sweep: Sweep, strategy: Strategy) -> Batch:
+    return _block_at(paths, strategy, *_positions(sweep.known, strategy, sweep.queue[sweep.position]))
+
+
+def start_block(paths: Paths, sweep: Sweep, strategy: Strategy, first: bool = False) -> tuple[Batch, loop.State]:
+    """If it is known to be the `first`, no code is spent on predicting its starts."""
     known, number = sweep.known, sweep.queue[sweep.position]
     path, rank = _positions(known, strategy, number)
     block, centre = _block_at(paths, strategy, path, rank), _centre_of_refits(paths, known, strategy, number)
@@ -136,20 +146,25 @@ def _begin_block(paths: Paths, sweep: _Sweep, strategy: Strategy) -> tuple[Batch
 
     def begin(instance: Instance, path: Array, rank: Array, expires: Array, old: Preconditioner) -> loop.State:
         start, preconditioner = known.theta[path, rank], old.for_next_fit(expires)
-        if strategy.continuation:
+        predicted: Any = instance.start is not None
+        if strategy.continuation and not first:
             guess, preconditioner = predict(instance, strategy, known, paths, path, sweep.retrying, preconditioner)
-            start = jnp.where((guess == 0).all(), start, guess)
-        elif centre is not None:
+            start, predicted = jnp.where(guess.any(), guess, start), guess.any() | predicted
+        elif centre is not None and not first:
             start = jnp.where(jnp.isnan(centre), start, centre)
         problem = replace(instance.problem, valid=instance.problem.valid & _pending(known, path, rank))
-        return loop.begin(Instance(problem, instance.method, start), strategy, preconditioner)
+        return loop.begin(Instance(problem, instance.method, start), strategy, preconditioner, predicted)
 
-    return block, _iterating(block.apply(begin, path, rank, expires, sweep.preconditioners))
+    return block, block.apply(begin, path, rank, expires, sweep.preconditioners)
 
 
 @piece
-def _record_block(block: Batch, sweep: _Sweep, strategy: Strategy, states: loop.State) -> _Sweep:
+def _record_block(block: Batch, sweep: Sweep, strategy: Strategy, states: loop.State) -> Sweep:
     found = block.apply(lambda instance, state: loop.conclude(instance, strategy, state), states)
+    return record(sweep, strategy, found, states.preconditioner)
+
+
+def record(sweep: Sweep, strategy: Strategy, found: Solution, preconditioners: Preconditioner) -> Sweep:
     path, rank = _positions(sweep.known, strategy, sweep.queue[sweep.position])
     # A prediction may lie where the loss is undefined, as with ordinal thresholds that cross.
     failed = (found.status == Status.NOT_FINITE) & ~sweep.retrying & strategy.continuation
@@ -159,8 +174,8 @@ def _record_block(block: Batch, sweep: _Sweep, strategy: Strategy, states: loop.
     known = add_solutions(sweep.known, path, rank, found)
     position = sweep.position + ~failed.any()
     running = sweep.queue[position] < len(sweep.queue) - 1
-    preconditioners = states.preconditioner.expired(found.status != Status.CONVERGED)
-    return _Sweep(known, preconditioners, sweep.queue, position, failed.any(), running)
+    preconditioners = preconditioners.expired(found.status != Status.CONVERGED)
+    return Sweep(known, preconditioners, sweep.queue, position, failed.any(), running)
 
 
 def add_solutions(known: Solution, path: Array, rank: Array, found: Solution) -> Solution:

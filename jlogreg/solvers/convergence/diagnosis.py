@@ -26,27 +26,34 @@ def final_status(
     if not problem.convex:
         saddle = has_negative_curvature(problem, point, preconditioner, status == Status.CONVERGED)
         status = jnp.where(saddle, Status.SADDLE.value, status)
-    status = where_needed(status == Status.DIVERGING, lambda: _what_diverges(problem, point, preconditioner), status)
+    # Weights run away under separation. So does an intercept alone.
+    held = (preconditioner.built_at.penalty > 0) | problem.design.empty
+    held = (held if problem.smooth else held | problem.held(point.theta))[:, : problem.design.features].all()
+    status = jnp.where((status == Status.DIVERGING) & held, Status.INTERCEPT_DIVERGING.value, status)
+    return status if problem.table else status_by_loss(problem, point.theta, status)
+
+
+def status_by_loss(problem: Problem, theta: Array, status: Array) -> Array:
+    """The checks that need the loss at other scores than the solver's last."""
+    if not problem.loss.convex:  # Weights also run away under a bounded loss.
+        diverging = status == Status.DIVERGING
+        saturated = where_needed(diverging, lambda: _gives_up_on_a_row(problem, theta), jnp.array(False))
+        status = jnp.where(saturated, Status.LOSS_SATURATED.value, status)
+    return confined(problem, theta, status)
+
+
+def confined(problem: Problem, theta: Array, status: Array) -> Array:
+    """If the solver worked on an extension of the loss, the loss itself must be finite at its answer too."""
     if problem.confined_loss is None:
         return status
-    # The solver worked on an extension of the loss. The loss itself must be finite at its answer too.
-    value = replace(problem, loss=problem.confined_loss).evaluate_rows(problem.scores(point.theta))[0]
-    return jnp.where(jnp.isfinite(value) | (status == Status.INVALID_INPUT), status, Status.NOT_FINITE.value)
+    losses = replace(problem, loss=problem.confined_loss).losses(problem.scores(theta))
+    finite = (jnp.isfinite(losses) | (problem.weights == 0)).all()
+    return jnp.where(finite | (status == Status.INVALID_INPUT), status, Status.NOT_FINITE.value)
 
 
-def _what_diverges(problem: Problem, point: Point, preconditioner: Preconditioner) -> Array:
-    """Weights run away under separation. So does an intercept alone, and so do weights under a bounded loss."""
-    held = (preconditioner.built_at.penalty > 0) | problem.design.empty
-    held = held if problem.smooth else held | problem.held(point.theta)
-    cause = jnp.array(Status.DIVERGING)
-    if not problem.loss.convex:
-        cause = jnp.where(_gives_up_on_a_row(problem, point), Status.LOSS_SATURATED, cause)
-    return jnp.where(held[:, : problem.design.features].all(), Status.INTERCEPT_DIVERGING, cause).astype(np.int32)
-
-
-def _gives_up_on_a_row(problem: Problem, point: Point) -> Array:
+def _gives_up_on_a_row(problem: Problem, theta: Array) -> Array:
     """Whether some row is fitted worse than at a cold start, and yet has no slope."""
-    cold = problem.scores(problem.origin())
+    cold, point = problem.scores(problem.origin()), problem.evaluate(theta)
     typical = abs(problem.evaluate_rows(cold)[1]).sum() / problem.weights.sum()
     flat = abs(point.residuals).sum(0) < _FLAT * typical * problem.weights
     return (flat & (problem.losses(point.scores) > problem.losses(cold))).any()

@@ -29,7 +29,8 @@ class Accuracy(NamedTuple):
 
     tol: Array
     exact: bool  # Full precision, even far from the optimum.
-    warm: Any  # Whether a predicted start is still taken to be close. None if starts are not predicted.
+    predicted: Any  # The start came from other Cs. None where it never does.
+    warm: Any  # It is still taken to be close. Likewise None.
 
 
 class Model(NamedTuple):
@@ -57,14 +58,14 @@ class Model(NamedTuple):
         return jnp.where(self.fresh, preconditioner.expected_rz(self.noise), 0)
 
     def unchecked_bound(self, preconditioner: Preconditioner) -> Any:
-        """What replaces `mu` for accepting `-M^-1 g` as the final step without a Hessian product, or None.
+        """What replaces `mu` for accepting `-M^-1 g` as the final step of a predicted start, with no product; or None.
 
         That step may also overshoot, by up to `L - 1` times its length.
         """
-        if self.accuracy.warm is None or self.strategy.blocks > 1 or self.problem.score_term is not None:
+        if self.accuracy.predicted is None or self.strategy.blocks > 1 or self.problem.score_term is not None:
             return None
         overshoot = bounds.upper_bound(self.problem, preconditioner, self.diagonals) - 1
-        return self.lower_bound(preconditioner) / jnp.maximum(overshoot, 1) ** 2
+        return self.accuracy.predicted * self.lower_bound(preconditioner) / jnp.maximum(overshoot, 1) ** 2
 
     def is_negligible(self, mu: Array, theta: Array, preconditioned: Array, rz: Array) -> Array:
         """Whether the rest of a step, which is at most `preconditioned / mu`, would pass the convergence test."""

@@ -30,11 +30,18 @@ class Newton(Solver):
     def _exact_steps(self) -> bool:
         return self.textbook
 
-    def step(self, problem: Problem, state: None, iteration: Iteration) -> StepResult:
-        start, newton = iteration.point, iteration.newton
+    @property
+    def _searches_a_line(self) -> bool:
+        return True
+
+    def line(self, iteration: Iteration) -> Line:
+        newton = iteration.newton
         may_extend = (newton.decrement > _FLAT * iteration.scale) & (not self.textbook)
-        line = Line(newton.direction, newton.scores, newton.slope, newton.end)
-        result = line_search(problem, start, line, may_extend, iteration.active)
+        return Line(newton.direction, newton.scores, newton.slope, newton.end, may_extend)
+
+    def step(self, problem: Problem, state: None, iteration: Iteration) -> StepResult:
+        start = iteration.point
+        result = line_search(problem, start, self.line(iteration), iteration.active)
         if not problem.ordinal:
             return result
         point = select(result.status == RUNNING, result.point, start)

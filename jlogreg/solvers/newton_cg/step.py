@@ -46,6 +46,7 @@ def solve_inexactly(
         forcing = jnp.minimum(_FORCING, first_rz / model.scale)
         rough = state.rz <= jnp.maximum(forcing * first_rz, _AIM * jnp.maximum(mu, _LEAST_MU) * allowed)
         polished = not model.strategy.polishes or state.rz <= _POLISH * first_rz + problem.eps * model.scale
+        polished |= False if model.accuracy.predicted is None else model.accuracy.predicted
         will_fail_test = earlier_decrement + state.decrement > 2 * allowed
         enough = jnp.where(will_fail_test, rough, accurate & polished) & (not model.accuracy.exact)
         enough |= only_noise | give_up(state)

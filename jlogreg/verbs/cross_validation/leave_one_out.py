@@ -7,6 +7,7 @@ Weights that the penalty holds at 0 or at a bound stay there.
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -52,7 +53,7 @@ class LeaveOneOut(NamedTuple):
 
     @staticmethod
     def of(task: Task, units: Units) -> "LeaveOneOut":
-        problem = task.problem
+        problem = jax.device_put(task.problem)
         problems = [problem.of_class(k) for k in range(problem.n_scores)] if problem.one_vs_rest else [problem]
         columns = column_reader(problem.design, len(units.weights))
         removed = units.live / np.maximum(units.counts, 1)

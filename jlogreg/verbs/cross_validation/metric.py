@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,12 +14,14 @@ from jax import Array
 from jlogreg import metrics
 from jlogreg._compiled.cache import compiled
 from jlogreg.boundary.assemble import Task
-from jlogreg.boundary.features import padded_length
 from jlogreg.boundary.limits import CHUNK_ENTRIES
+from jlogreg.boundary.padding import padded_length
 from jlogreg.boundary.units import Units
 from jlogreg.metrics.formulas import BY_ROW, Reading, measure
 from jlogreg.problem.dense import Dense
-from jlogreg.problem.objective import Parameters, Problem
+from jlogreg.problem.design import Design
+from jlogreg.problem.objective import Parameters
+from jlogreg.problem.row_loss import RowLoss
 from jlogreg.solvers.strategy import PADDED_CS
 
 _NAMES = ("loss", *metrics.Metrics._fields)
@@ -63,10 +66,13 @@ class Scorer(NamedTuple):
 
     def scores(self, parameters: Parameters, rows: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
         """The scores and losses of some rows. Calls with the same `room` for them share a compiled program."""
-        index = rows.take(np.arange(padded_length(room)), mode="clip")
-        count, small = len(parameters[0]), PADDED_CS * len(index) * self.task.problem.n_scores <= _PADDED_ENTRIES
+        problem, parameters = self.task.shared, self.task.padded(parameters)
+        index = rows.take(np.arange(min(padded_length(room, problem.n_scores == 1), len(problem.weights))), mode="clip")
+        count, small = len(parameters[0]), PADDED_CS * len(index) * problem.n_scores <= _PADDED_ENTRIES
         Cs = np.arange(max(count, PADDED_CS * small))
-        found = _scores(self.task.problem, tuple(np.take(part, Cs, 0, mode="clip") for part in parameters), index)
+        parameters = tuple(np.take(part, Cs, 0, mode="clip") for part in parameters)
+        z = _scores(problem.design, problem.offset, parameters, index)
+        found = z, _losses_of(problem.row_loss, problem.one_vs_rest, z, index)
         z, losses = (np.asarray(part)[:count, : len(rows)] for part in found)
         return z, losses
 
@@ -100,7 +106,8 @@ class Scorer(NamedTuple):
 
     def losses(self, z: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The model's own loss of each row, `(Cs, rows)`."""
-        return np.asarray(_losses_of(self.task.problem, z, rows))
+        problem = self.task.shared
+        return np.asarray(_losses_of(problem.row_loss, problem.one_vs_rest, z, rows))
 
     @property
     def _reading(self) -> Reading:
@@ -123,28 +130,27 @@ class Scorer(NamedTuple):
 
 
 @compiled
-def _scores(problem: Problem, parameters: Parameters, rows: Array) -> tuple[Array, Array]:
-    design, thetas = problem.design, jax.vmap(problem.from_user)(parameters)
+def _scores(design: Design, offset: Array | None, parameters: Parameters, rows: Array) -> Array:
+    thetas = jax.vmap(lambda coef, intercept: design.from_user(jnp.atleast_2d(coef), jnp.atleast_1d(intercept)))(
+        *parameters
+    )
     few = 2 * len(rows) < design.shape[0] and design.entries < CHUNK_ENTRIES
     if few and isinstance(design, Dense) and design.shards == 1:
         # Copying a small fold's rows is quicker than scoring every row.
         scores = jax.vmap(replace(design, matrix=design.matrix[rows]).scores)(thetas)
-        scores = scores if problem.offset is None else scores + problem.offset[:, rows]
     else:
-        scores = jax.vmap(problem.scores)(thetas)[..., rows]
-    z = scores[:, 0] if scores.shape[1] == 1 else scores.swapaxes(1, 2)
-    return z, _losses_of(problem, z, rows)
+        scores = jax.vmap(design.scores)(thetas)[..., rows]
+    scores = scores if offset is None else scores + offset[:, rows]
+    return scores[:, 0] if scores.shape[1] == 1 else scores.swapaxes(1, 2)
 
 
-@compiled
-def _losses_of(problem: Problem, z: Array, rows: Array) -> Array:
-    row_data = jax.tree.map(lambda leaf: leaf[rows], problem.row_data)
-    some = replace(problem, targets=problem.targets[:, rows], row_data=row_data)
+@partial(compiled, static=(1,))
+def _losses_of(row_loss: RowLoss, one_vs_rest: bool, z: Array, rows: Array) -> Array:
+    targets, row_data = row_loss.targets[:, rows], jax.tree.map(lambda leaf: leaf[rows], row_loss.row_data)
 
-    def of(z: Array) -> Array:
-        scores = jnp.atleast_2d(z.T)
-        if some.one_vs_rest:
-            return some.by_class(lambda one, own: one.losses(own[None]), scores).sum(0)
-        return some.losses(scores)
+    def of(scores: Array, targets: Array) -> Array:
+        return RowLoss(row_loss.formula, jnp.atleast_2d(targets), row_data).losses(jnp.atleast_2d(scores))
 
-    return jax.vmap(of)(z.astype(problem.dtype))
+    return jax.vmap(lambda z: jax.vmap(of)(z.T, targets).sum(0) if one_vs_rest else of(z.T, targets))(
+        z.astype(targets.dtype)
+    )

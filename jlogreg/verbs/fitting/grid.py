@@ -14,10 +14,12 @@ from jlogreg.boundary.assemble import Task, read_method, read_task
 from jlogreg.boundary.keywords import Model, check_count, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import Call, run_in
+from jlogreg.boundary.sharing import tabulated
 from jlogreg.boundary.types import PerRow, Table
 from jlogreg.problem.objective import Parameters, Problem
 from jlogreg.solvers.derivatives.implicit import without_derivative
 from jlogreg.solvers.preconditioner.diagonals import penalty_diagonal, row_diagonal
+from jlogreg.solvers.strategy import can_tabulate
 from jlogreg.verbs.runtime.fits import fit_at
 from jlogreg.verbs.runtime.refits import Refits
 
@@ -51,17 +53,32 @@ def grid(X: Table, y: PerRow, size: int = 100, **model: Any) -> np.ndarray | Arr
 
 def grid_of(task: Task, size: int, call: Call, refits: Refits | None = None) -> Any:
     """A verb that resamples passes its `refits`, so that the grid needs no program of its own."""
-    problem = task.problem if call.plain else without_derivative(task.problem, _NO_DERIVATIVE)
+    task = task if call.plain else task._replace(shared=without_derivative(task.shared, _NO_DERIVATIVE))
+    problem = task.shared
     xp, share = np if call.plain else jnp, np.linspace(0, 1, size) if size > 1 else np.array([0.5])
-    first, span = (np.nan, 0) if problem.penalty.nonsmooth is None else _first_entry(problem, size, call, refits)
+    first, span = (np.nan, 0) if problem.penalty.nonsmooth is None else _first_entry(task, size, call, refits)
     low, high = first, first + span
     if not (call.plain and np.isfinite(first)):
-        smooth = jax.tree.map(xp.asarray, _log_range(problem.first_part()))
+        smooth = jax.tree.map(xp.asarray, _log_range(_for_any_loss(problem.first_part(), None, call)))
         low, high = (xp.where(xp.isfinite(first), *ends) for ends in zip((low, high), smooth, strict=True))
     return xp.exp(low + (high - low) * share).astype(call.dtype)
 
 
-def _first_entry(problem: Problem, size: int, call: Call, refits: Refits | None) -> tuple[Any, Any]:
+def _for_any_loss(problem: Problem, parameters: Parameters | None, call: Call) -> Problem:
+    """With a table of its loss at those parameters, or where scores start, if that spares compiling a program."""
+    if not (call.plain and can_tabulate(problem) and (problem.finite_at_zero or problem.ordinal)):
+        return problem
+    return tabulated(problem, _scores(problem.without_loss(), parameters))
+
+
+@compiled
+def _scores(problem: Problem, parameters: Parameters | None) -> Array:
+    if parameters is None:
+        return problem.design.scores(problem.origin())
+    return problem.scores(problem.from_user(parameters))
+
+
+def _first_entry(task: Task, size: int, call: Call, refits: Refits | None) -> tuple[Any, Any]:
     """The log C below which the penalty holds its weights at 0, if any, and the length of a useful range above."""
     method = read_method(Model(tol=1e-13 if call.dtype == np.float64 else None), call.dtype)
     xp, margin = np if call.plain else jnp, 1e-7 if call.dtype == np.float64 else 1e-3
@@ -71,10 +88,11 @@ def _first_entry(problem: Problem, size: int, call: Call, refits: Refits | None)
         # The path's own program fits the null model, which spares compiling another. It skips a C of NaN.
         Cs = xp.where(np.arange(size) == 0, xp.exp(first), np.nan).astype(call.dtype)
         if refits is None:
-            null = fit_at(problem, method, Cs)
+            null = fit_at(task, method, Cs)
         else:
             null = next(refits._replace(method=method).paths([np.ones(refits.task.n_rows)], Cs))
-        parameters = xp.asarray(null.coef)[0], xp.asarray(null.intercept)[0]
+        parameters = task.padded((xp.asarray(null.coef)[0], xp.asarray(null.intercept)[0]))
+        problem = _for_any_loss(task.shared, parameters, call)
         entry, span, moving = map(xp.asarray, _entry(problem, parameters, xp.asarray(first, call.dtype)))
         # Weights that only the smooth part penalises move with C, and move the entry with them.
         if not call.plain or not (moving and np.isfinite(entry) and abs(entry - margin - first) > margin / 2):
@@ -108,7 +126,7 @@ def _entry(problem: Problem, null: Parameters, log_C: Array) -> tuple[Array, Arr
     deviations = design.standard_deviation(problem.weights) / problem.units
     counted = held.any(0)[: design.features] & (deviations > 0)
     lag = jnp.where(counted, deviations, 0).max(initial=0) / jnp.where(counted, deviations, np.inf).min(initial=np.inf)
-    span = jnp.log(jnp.where(design.features > (problem.weights > 0).sum(), 1e2, 1e3) * jnp.clip(lag, 1, 1e6))
+    span = jnp.log(jnp.where((~design.empty[: design.features]).sum() > (problem.weights > 0).sum(), 1e2, 1e3) * jnp.clip(lag, 1, 1e6))
     moving = (~selected & (at.penalty_diagonal(theta) != 0)).any()
     return jnp.where((low > -limit) & (high < limit), low, np.nan), span, moving
 
@@ -119,7 +137,7 @@ def _log_range(problem: Problem) -> tuple[Array, Array]:
     problem = problem.prepared().at(jnp.ones((), problem.dtype))
     design, weights = problem.design, problem.weights
     # The penalty is probed away from 0, where it may be flat or have a kink.
-    point = problem.evaluate(jnp.ones(problem.theta_shape, problem.dtype), design.scores(problem.origin()))
+    point = problem.evaluate(jnp.ones(problem.theta_shape, problem.dtype), _scores(problem, None))
     of_loss = (
         jnp.maximum(abs(row_diagonal(problem.score_hessian(point.scores))).sum(), abs(point.residuals).sum() / 4)
         / problem.n_scores

@@ -83,7 +83,7 @@ def fit_batches(
         check_solver(rule, task.problem)
         start = _train(task.problem, stream, rule, C, min(size, stream.shape[0]), epochs, rng, keywords.progress)
         method = read_method(replace(keywords, solver=None, max_iter=keywords.max_iter if finish else 0), call.dtype)
-        estimate = fit_at(task.problem, method, C, start, show=keywords.progress)
+        estimate = fit_at(task, method, C, start, show=keywords.progress)
         estimate.counts[0] += epochs * -(-stream.shape[0] // size)
         if not all(np.isfinite(np.asarray(part)).all() for part in start):
             estimate = estimate._replace(status=np.int32(Status.UNSTABLE))

@@ -47,7 +47,7 @@ def fit(
         strength = read_C("C", C, 0, call.dtype)
         task = read_task(X, y, keywords, call, is_unpenalised(strength))
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
-        estimate = fit_at(task.problem, bound_method(keywords, task, call), strength, start, show=keywords.progress)
+        estimate = fit_at(task, bound_method(keywords, task, call), strength, start, show=keywords.progress)
         return reported(as_fit(estimate, strength, task, call), task, call)
 
     return run_fit(keywords, work)
@@ -81,7 +81,7 @@ def path(X: Table, y: PerRow, Cs: Grid = 100, *, warm_start: bool = True, **mode
         check_result_size(size, task, "Use fewer Cs.")
         grid = grid_of(task, size, call) if grid is None else grid
         method = bound_method(keywords, task, call)
-        estimate = fit_at(task.problem, method, grid, warm=bool(warm_start), show=keywords.progress)
+        estimate = fit_at(task, method, grid, warm=bool(warm_start), show=keywords.progress)
         return reported(as_fit(estimate, grid, task, call), task, call)
 
     return run_fit(keywords, work)

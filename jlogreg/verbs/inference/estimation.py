@@ -55,14 +55,14 @@ class Study(NamedTuple):
             columns, axes = independent_columns(task, np.arange(width), intercept)
         # A penalty is what holds collinear columns in place, and it is written on the columns as they are.
         basis = np.eye(width) if penalised else axes.whitening(0)
-        shift_free = problem.softmax and bool(_ignores_shift(problem))
+        shift_free = problem.softmax and bool(_ignores_shift(task.shared))
         sharing = sharing_of(task.problem, intercept, shift_free, penalised and not problem.penalty.centred)
         return Study(task, model, axes, Surface(problem, Coordinates.of(task, columns, sharing, axes.mean, basis), C))
 
     def minimum(self, start: programs.Start, call: Call) -> tuple[Fit, np.ndarray]:
         """The ordinary fit, and its point."""
         task, C = self.task, self.surface.C
-        estimate = fit_at(task.problem, stages.bound_method(self.model, task, call), C, start)
+        estimate = fit_at(task, stages.bound_method(self.model, task, call), C, start)
         fit = stages.as_fit(estimate, C, task, call)
         if not fit.converged:
             # `explain` raises this only once it has found that the classes are not separated.

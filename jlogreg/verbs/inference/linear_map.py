@@ -18,9 +18,10 @@ _BLOCK = 64  # Columns in one compiled call. A sparse design needs working memor
 
 def column_blocks(design: Design, features: np.ndarray) -> Iterator[np.ndarray]:
     """The centred and scaled columns of some features, a few at a time."""
-    size = min(design.features, _BLOCK) or 1
+    size, in_numpy = min(design.features, _BLOCK) or 1, isinstance(design.scale, np.ndarray)
     for start in range(0, len(features), size):
-        block = _columns(design, features.take(np.arange(start, start + size), mode="clip"))
+        index = features.take(np.arange(start, start + size), mode="clip")
+        block = design.columns(index) if design.storage == "dense" and in_numpy else _columns(design, index)
         yield np.asarray(block, float)[:, : len(features) - start]
 
 

@@ -1,6 +1,6 @@
 """The objective as a function of the free parameters, with the derivatives of each row."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from jax import Array
 
 from jlogreg._compiled.cache import compiled
 from jlogreg.problem.objective import Problem
+from jlogreg.problem.row_loss import RowLoss
 from jlogreg.verbs.inference.coordinates import Coordinates
 
 
@@ -64,7 +65,7 @@ class Surface:
         return scores if self.problem.offset is None else scores + np.asarray(self.problem.offset)
 
     def rows(self, beta: np.ndarray, curved: bool = False) -> Rows:
-        return jax.tree.map(np.asarray, _rows(self.problem, self.scores(beta), curved))
+        return jax.tree.map(np.asarray, _rows(self.problem.row_loss, self.weights > 0, self.scores(beta), curved))
 
     def value_and_gradient(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
         losses, slopes, _ = self.rows(beta)
@@ -96,7 +97,7 @@ class Surface:
         return hessian
 
     def outcomes(self, beta: np.ndarray, curved: bool = False) -> Outcomes:
-        return jax.tree.map(np.asarray, _outcomes(self.problem, self.scores(beta), curved))
+        return jax.tree.map(np.asarray, _outcomes(self.problem.row_loss, self.weights > 0, self.scores(beta), curved))
 
     def expected(self, outcomes: Outcomes) -> np.ndarray:
         """Fisher's information."""
@@ -122,23 +123,21 @@ class Surface:
         return coef[0] if len(coef) == 1 else coef
 
 
-@partial(compiled, static=(2,))
-def _rows(problem: Problem, scores: Array, curved: bool) -> Rows:
-    live = problem.weights > 0
-    problem = replace(problem, weights=live.astype(scores.dtype))
-    curvatures = problem.score_hessian(scores).matrices() if curved else None
-    return Rows(jnp.where(live, problem.losses(scores), 0), problem.evaluate_rows(scores)[1], curvatures)  # type: ignore[arg-type]
+@partial(compiled, static=(3,))
+def _rows(row_loss: RowLoss, live: Array, scores: Array, curved: bool) -> Rows:
+    found = row_loss.table(scores) if curved else (*row_loss.with_slopes(scores), None)
+    return Rows(*jax.tree.map(lambda part: jnp.where(live, part, 0), found))
 
 
-@partial(compiled, static=(2,))
-def _outcomes(problem: Problem, scores: Array, curved: bool) -> Outcomes:
+@partial(compiled, static=(3,))
+def _outcomes(row_loss: RowLoss, live: Array, scores: Array, curved: bool) -> Outcomes:
     def of_class(target: Array) -> Outcomes:
-        targets = jnp.broadcast_to(target[:, None], problem.targets.shape)
-        losses, *derivatives = _rows(replace(problem, targets=targets), scores, curved)
+        targets = jnp.broadcast_to(target[:, None], row_loss.targets.shape)
+        losses, *derivatives = _rows(row_loss._replace(targets=targets), live, scores, curved)
         # A class that cannot occur may have derivatives that overflow.
         return Outcomes(losses, *jax.tree.map(lambda part: jnp.where(losses < 1e25, part, 0), derivatives))
 
-    count = len(problem.targets)
+    count = len(row_loss.targets)
     return jax.vmap(of_class)(jnp.eye(count) if count > 1 else jnp.array([[0.0], [1.0]]))
 
 

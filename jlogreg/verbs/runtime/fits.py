@@ -7,18 +7,26 @@ import jax
 import numpy as np
 
 from jlogreg._jax.tracing import is_plain
+from jlogreg.boundary.assemble import Task
 from jlogreg.problem.objective import Problem
 from jlogreg.solvers.interface import Method
+from jlogreg.solvers.strategy import as_path
 from jlogreg.verbs.runtime.programs import Estimate, Start, estimate, strategy_for
 from jlogreg.verbs.runtime.progress import Progress
 from jlogreg.verbs.runtime.threads import side_by_side
 
 
-def fit_at(
-    problem: Problem, method: Method, C: Any, init: Start = None, warm: bool = True, show: bool = False
-) -> Estimate:
-    """`C` is one number or a vector. A plain call may cut a sequential path into segments, one for each thread."""
+def fit_at(task: Task, method: Method, C: Any, init: Start = None, warm: bool = True, show: bool = False) -> Estimate:
+    """`C` is one number or a vector."""
+    found = _fit_at(task.shared, method, C, init and task.padded(init), warm, show)
+    return found._replace(coef=task.trimmed(found.coef))
+
+
+def _fit_at(problem: Problem, method: Method, C: Any, init: Start, warm: bool, show: bool) -> Estimate:
+    """A plain call may cut a sequential path into segments, one for each thread."""
     strategy = strategy_for(problem, method, C.shape, warm)
+    if not C.ndim and init is None and problem.penalty.builtin and is_plain() and (path := as_path(strategy)):
+        return estimate(problem, method, path, C)
     whole = strategy.segments == 1 or strategy.traits.path_axis is None or not is_plain()
     if whole and not strategy.stepwise:
         return estimate(problem, method, strategy, C, init)

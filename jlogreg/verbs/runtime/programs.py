@@ -1,5 +1,6 @@
 """The programs behind every fit: make a batch of the problem, solve it, and return to the user's units."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,12 +14,16 @@ from jax import Array
 from jlogreg._compiled.cache import compiled, piece
 from jlogreg._jax.tracing import is_plain
 from jlogreg.problem.objective import Parameters, Problem
+from jlogreg.solvers.batching import resumable
 from jlogreg.solvers.batching.batch import Batch
 from jlogreg.solvers.batching.blocks import Report, silent
+from jlogreg.solvers.batching.schedule import Paths, in_batch_order
+from jlogreg.solvers.convergence.diagnosis import confined, status_by_loss
 from jlogreg.solvers.derivatives import unrolled
 from jlogreg.solvers.derivatives.implicit import differentiable
 from jlogreg.solvers.interface import Instance, Method, Solution
 from jlogreg.solvers.solve import solve
+from jlogreg.solvers.status import Status
 from jlogreg.solvers.strategy import Strategy, choose, padded, traits_of
 
 Start = Parameters | None
@@ -63,16 +68,18 @@ def estimate(
     """Its axes are the resamples, if there are any, and those of `C`. A plain call returns NumPy arrays."""
     if not is_plain():
         return _compiled_estimate(problem, method, strategy, C, init, resamples)
-    count, strategy = C.size, padded(strategy)
+    count, strategy, first = C.size, padded(strategy), np.s_[: C.size] if C.ndim else 0
     if strategy.continuation:
         C = np.append(C, np.full(strategy.traits.Cs - count, np.nan, C.dtype))
-    if strategy.stepwise or strategy.reduction:
+    if strategy.tabulates:
+        found = _estimate_by_tables(problem, method, strategy, C, init, resamples, report)
+    elif strategy.stepwise or strategy.reduction:
         with jax.disable_jit() if strategy.traits.storage == "streamed" else nullcontext():
             found = _estimate(jax.device_put(problem), method, strategy, C, init, resamples, report)
     else:
         found = _compiled_estimate(problem, method, strategy, C, init, resamples)
-    found, index = Estimate(*map(np.array, found)), np.s_[:count] if resamples is None else np.s_[:, :count]
-    return Estimate(*(part[index] for part in found)) if count < C.size else found
+    index = ... if count == C.size else (first, ...) if resamples is None else (slice(None), first)
+    return Estimate(*(np.asarray(part)[index].copy() for part in found))
 
 
 def _estimate(
@@ -84,6 +91,45 @@ def _estimate(
 
 
 _compiled_estimate = compiled(_estimate)
+
+
+def _estimate_by_tables(
+    problem: Problem, method: Method, strategy: Strategy, C: Array, init: Start, resamples: Any, report: Report
+) -> Estimate:
+    """The same, by programs that serve any loss."""
+    given, extended = (C, init, resamples), problem.extended()
+    paths, first = _suspended(jax.device_put(extended.without_loss()), method, strategy, *given)
+    theta, found = _resumed(paths, resumable.solve(paths, first, strategy, extended.row_loss, report), strategy)
+    status = np.asarray(found.status)
+    if problem.ordinal and not np.isin(status, (Status.CONVERGED, Status.INVALID_INPUT)).all():
+        return _compiled_estimate(problem, method, strategy, *given)  # Only it centres thresholds in wide gaps.
+    diverging = (status == Status.DIVERGING).any()
+    if diverging or problem.extended_loss is not None:
+        status = _checked(status_by_loss if diverging else confined, (problem, method, strategy, *given), theta, status)
+    return found._replace(status=status)
+
+
+@piece
+def _suspended(problem: Problem, method: Method, strategy: Strategy, *given: Any) -> tuple[Paths, resumable.Suspended]:
+    return resumable.begin(_batch(problem, method, strategy, *given), strategy)
+
+
+@piece
+def _resumed(paths: Paths, known: Solution, strategy: Strategy) -> tuple[Array, Estimate]:
+    found = in_batch_order(paths, known, strategy)
+    return found.theta, _estimates(paths.batch, found)
+
+
+@partial(compiled, static=(0,))
+def _checked(check: Callable[[Problem, Array, Array], Array], arguments: Any, theta: Array, status: Array) -> Array:
+    """One fit at a time, since the scores of all might not fit in memory."""
+    batch = _batch(*arguments)
+
+    def of_fit(number: Array) -> Array:
+        index = jnp.unravel_index(number, batch.shape)
+        return check(batch.take(index).stacked.problem, theta[index], status[index])
+
+    return jax.lax.map(of_fit, np.arange(status.size)).reshape(status.shape)
 
 
 @partial(compiled, static=(5,))

@@ -36,7 +36,7 @@ def check_result_size(fits: int, task: Task, cure: str) -> None:
 def bound_method(keywords: Model, task: Task, call: Call) -> Method:
     method = read_method(keywords, call.dtype)
     check_solver(method.solver, task.problem)
-    return replace(method, solver=method.solver._staged(lambda: programs.outline(task.problem, method)))
+    return replace(method, solver=method.solver._staged(lambda: programs.outline(task.shared, method)))
 
 
 def as_fit(estimate: programs.Estimate, C: Any, task: Task, call: Call) -> Fit:
