@@ -140,7 +140,9 @@ def one_run():
     return {
         "The textbook program": first["textbook"],
         "A changed number, column, row count or grid: the slowest": max(map(new.get, changes)),
-        "A new loss or link on a path: the slowest": max(map(new.get, ("a second loss", "a third loss", "another link"))),
+        "A new loss or link on a path: the slowest": max(
+            map(new.get, ("a second loss", "a third loss", "another link"))
+        ),
         "The first loss of your own on a size of table": new["a loss of your own"],
         "The first fit on a machine": first["fit"],
         "The first L2 path": first["path"],

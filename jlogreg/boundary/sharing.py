@@ -40,7 +40,9 @@ def shared_form(problem: Problem, padded: Design) -> Problem:
     penalty, offset, spare = problem.penalty, problem.offset, padded.features - problem.design.features
     if offset is None and problem.targets.size <= _MOST_ZERO_OFFSETS:
         offset = np.zeros(problem.score_shape, problem.dtype)
-    if jax.tree.structure(penalty) == _LASSO and padded.features <= padded.shape[0]:  # Wide, they differ in their route.
+    if (
+        jax.tree.structure(penalty) == _LASSO and padded.features <= padded.shape[0]
+    ):  # Wide, they differ in their route.
         penalty = _as_elastic_net(penalty, problem)
     problem = replace(
         problem,

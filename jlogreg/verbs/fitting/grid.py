@@ -126,7 +126,10 @@ def _entry(problem: Problem, null: Parameters, log_C: Array) -> tuple[Array, Arr
     deviations = design.standard_deviation(problem.weights) / problem.units
     counted = held.any(0)[: design.features] & (deviations > 0)
     lag = jnp.where(counted, deviations, 0).max(initial=0) / jnp.where(counted, deviations, np.inf).min(initial=np.inf)
-    span = jnp.log(jnp.where((~design.empty[: design.features]).sum() > (problem.weights > 0).sum(), 1e2, 1e3) * jnp.clip(lag, 1, 1e6))
+    span = jnp.log(
+        jnp.where((~design.empty[: design.features]).sum() > (problem.weights > 0).sum(), 1e2, 1e3)
+        * jnp.clip(lag, 1, 1e6)
+    )
     moving = (~selected & (at.penalty_diagonal(theta) != 0)).any()
     return jnp.where((low > -limit) & (high < limit), low, np.nan), span, moving
 

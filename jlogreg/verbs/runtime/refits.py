@@ -45,7 +45,9 @@ class Refits(NamedTuple):
             found = estimate(problem, self.method, self.strategy, C, None, Resamples(weights, valid), self.report)
         else:
             alone = replace(problem, weights=weights[0], valid=valid[0])
-            found = Estimate(*(part[None] for part in estimate(alone, self.method, self.strategy, C, report=self.report)))
+            found = Estimate(
+                *(part[None] for part in estimate(alone, self.method, self.strategy, C, report=self.report))
+            )
         found = jax.tree.map(lambda leaf: leaf[: len(shares)], found)
         return found._replace(coef=self.task.trimmed(found.coef))
 
