@@ -76,6 +76,73 @@ def test_another_number_of_Cs_compiles_nothing():
     assert compilations(lambda: jl.cross_validate(X, y, np.logspace(-3, 3, 80))) == 0
 
 
+def test_a_fit_a_path_and_its_folds_share_a_program_across_shapes_and_flags():
+    rows, labels = table(700, 14)
+    weights, offset = np.linspace(0.5, 2, 700), np.cos(np.arange(700))
+    jl.path(X, y, [0.1, 1.0])
+
+    def same_size():
+        for n, p in (700, 14), (500, 13), (130, 1):
+            assert_same_model(jl.fit(rows[:n, :p], labels[:n]), logistic_optimum(rows[:n, :p], labels[:n]))
+        by_row = {"weights": weights, "offset": offset}
+        assert_optimal(
+            jl.path(rows, labels, [0.1, 1.0], sample_weight=weights, offset=offset), rows, labels, l2=1, **by_row
+        )
+        fit = jl.fit(10 * rows, labels, standardize=True)
+        np.testing.assert_allclose(
+            10 * rows.std(0) * fit.coef, logistic_optimum(rows / rows.std(0), labels)[0], atol=1e-6
+        )
+
+    assert compilations(same_size) == 0
+    assert compilations(lambda: jl.cross_validate(X, y, [0.01, 1.0, 1e3], metric="loss")) <= 4  # They only score.
+    assert compilations(lambda: jl.cross_validate(X[:180, :3], y[:180], [0.01, 0.1, 1.0, 1e3], folds=4)) == 0
+
+
+def test_the_lasso_and_the_elastic_net_share_a_program():
+    assert_optimal(jl.path(X, y, 9, penalty=jl.penalties.l1), X, y, l1=1)
+    net = jl.penalties.elastic_net(0.25)
+    assert compilations(lambda: assert_optimal(jl.path(X, y, 20, penalty=net), X, y, l1=0.25, l2=0.75)) == 0
+
+
+def test_inference_and_metrics_share_programs_across_shapes():
+    jl.infer(X, y)
+    jl.metrics.evaluate(jl.fit(X, y), X, y)
+    assert compilations(lambda: jl.metrics.evaluate(jl.infer(X[:150, :2], y[:150]).fit, X[:170, :2], y[:170])) == 0
+
+
+LIKELIHOODS = {
+    2: [lambda z, y: jnp.logaddexp(0, z) - y * z, lambda z, y: jnp.log(2 * jnp.cosh(z / 2)) + (0.5 - y) * z],
+    3: [lambda z, y: jax.nn.logsumexp(z) - y @ z, lambda z, y: -y @ jnp.log(jax.nn.softmax(z))],
+}
+
+
+@pytest.mark.parametrize(("classes", "term"), [(2, "l2"), (2, "l1"), pytest.param(3, "l2", marks=pytest.mark.slow)])
+def test_a_new_loss_compiles_only_itself(classes, term):
+    (rows, labels), (old, new) = table(classes=classes), LIKELIHOODS[classes]
+    model = {"penalty": getattr(jl.penalties, term)}
+    jl.cross_validate(rows, labels, 20, loss=old, **model)
+    fresh = (lambda z, y: new(z, y) + 0 * z.sum()) if term == "l1" else new
+
+    def fit_and_path():
+        for found in jl.fit(rows, labels, loss=fresh, **model), jl.path(rows, labels, 30, loss=fresh, **model):
+            assert_optimal(found, rows, labels, **{term: 1})
+
+    assert compilations(fit_and_path) == 1
+    assert compilations(lambda: jl.cross_validate(rows, labels, 20, loss=fresh, **model)) <= 2  # They only score.
+
+
+def test_a_new_link_compiles_only_its_loss():
+    jl.path(X, y, 20, link=jl.links.probit)
+    assert compilations(lambda: jl.path(X, y, 20, link=jl.links.cloglog).check()) <= 1
+
+
+def test_the_check_on_a_singular_hessian_is_compiled_when_it_is_needed(nothing_compiled):
+    assert compilations(lambda: jl.fit(X, y, C=np.inf)) == 1
+    twice, (coef, _) = np.c_[X, X[:, 0]], logistic_optimum(X, y, np.inf)
+    assert compilations(lambda: jl.fit(twice, y, C=np.inf).check()) == 1
+    np.testing.assert_allclose(jl.fit(twice, y, C=np.inf).coef[[0, -1]].sum(), coef[0], rtol=1e-6)
+
+
 @posix
 def test_a_new_process_loads_its_programs_and_gets_the_same_digits(folder):
     script = """

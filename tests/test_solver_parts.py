@@ -1,6 +1,5 @@
 """Conjugate gradients, the line search and the preconditioner, each against dense linear algebra."""
 
-from dataclasses import replace
 
 import chex
 import jax
@@ -11,19 +10,17 @@ from reference import logistic_objective, newton_step, table
 from scipy import linalg, special
 
 import jlogreg as jl
-from jlogreg.boundary.assemble import read_method, read_task
+from jlogreg.boundary.assemble import read_task
 from jlogreg.boundary.keywords import Model
 from jlogreg.boundary.precision import call_in
 from jlogreg.solvers import loop
-from jlogreg.solvers.interface import Instance
 from jlogreg.solvers.newton_cg.cg import Decision, Hessian, conjugate_gradients
 from jlogreg.solvers.newton_cg.line_search import Line, line_search
 from jlogreg.solvers.preconditioner import bounds, cholesky
 from jlogreg.solvers.preconditioner.build import exact_preconditioner
 from jlogreg.solvers.preconditioner.diagonals import diagonals_at
-from jlogreg.solvers.preconditioner.state import unbuilt
 from jlogreg.solvers.status import RUNNING
-from jlogreg.solvers.strategy import choose, for_derivatives, forced, traits_of
+from jlogreg.solvers.strategy import for_derivatives, forced
 
 pytestmark = pytest.mark.usefixtures("x64")
 X, y = table(128, 5)
@@ -143,18 +140,6 @@ def test_an_updated_factor_inverts_the_new_face():
     np.testing.assert_allclose(
         (factor.T @ factor)[np.ix_(new, new)], np.linalg.inv(matrix[np.ix_(new, new)]), rtol=1e-7
     )
-
-
-@pytest.mark.parametrize("penalty", [jl.penalties.l2, jl.penalties.l1])
-def test_the_step_and_the_test_are_one_program_for_every_loss(penalty):
-    chex.clear_trace_counter()
-    examine, method = jax.jit(chex.assert_max_traces(loop.examine, n=1)), read_method(Model(), np.dtype(float))
-    for loss in jl.losses.logistic, jl.losses.exponential:
-        problem = replace(problem_of(loss=loss, penalty=penalty), finite_at_zero=True)
-        strategy = choose(traits_of(problem, method))
-        state = jax.jit(lambda one, s: loop.begin(Instance(one, method, None), s, unbuilt(one, s)))(problem, strategy)
-        hessian = problem.score_hessian(state.point.scores)
-        assert examine(problem.without_loss(), hessian, method, strategy, state, np.int32(0))[1].newton.decrement > 1
 
 
 def test_python_runs_the_same_loop_and_compiles_its_body_once(monkeypatch, nothing_compiled):

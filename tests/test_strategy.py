@@ -108,6 +108,40 @@ def test_each_route_of_the_folds(choices):
         np.testing.assert_allclose(found.out_of_fold[:, ids == fold], path.decision_function(X[ids == fold]), atol=0.02)
 
 
+def own_logistic(z, y):
+    return jax.numpy.logaddexp(0, z) - y * z
+
+
+@pytest.mark.parametrize(
+    ("name", "route"), cases(["ridge", "lasso", "groups"], ["sequential", "blocks"], [("ridge", "blocks")])
+)
+def test_each_route_on_tables_of_the_loss(name, route, chosen):
+    penalty, terms = PENALTIES[name]
+    with forced(**ROUTES[route]):
+        assert_optimal(jl.path(X, y, Cs, loss=own_logistic, penalty=penalty), X, y, **terms)
+    assert chosen[0].tabulates
+
+
+@slow
+@pytest.mark.parametrize(
+    ("classes", "model"),
+    [
+        (2, {"loss": jl.losses.focal(2.0), "standardize": True, "offset": np.cos(np.arange(120))}),
+        (3, {"loss": jl.losses.label_smoothing(0.1)}),
+        (4, {"link": jl.links.probit, "multiclass": "ordinal"}),
+    ],
+    ids=["binary", "softmax", "ordinal"],
+)
+def test_tables_of_the_loss_lead_through_the_same_steps(classes, model):
+    rows, labels = table(120, 5, classes)
+    found = []
+    for tabulates in True, False:
+        with forced(tabulates=tabulates):
+            found.append(jl.bootstrap(rows, labels, key=0, n_resamples=20, **model).fits)
+    np.testing.assert_allclose(found[0].coef, found[1].coef, atol=1e-9)
+    assert (found[0].n_iter == found[1].n_iter).all() and found[0].converged.all()
+
+
 def test_nested_vmaps_become_one_batch_whatever_their_order(x64):
     rows, labels = table(80, 3, classes=3)
     weights, grid = np.random.default_rng(0).uniform(0.5, 2, (2, 80)), np.geomspace(0.01, 10, 16)

@@ -59,7 +59,7 @@ def repeated(function: Callable[..., Result], *fixed: Any, in_place: bool = Fals
 
     With `in_place`, the first of the other arguments is used up.
     """
-    first, found = jax.tree.leaves(fixed), []
+    first, found = jax.tree.leaves(fixed), list[Any]()
 
     def call(*arguments: Any) -> Any:
         if not found:

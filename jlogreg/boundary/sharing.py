@@ -93,5 +93,6 @@ def _probed(problem: Problem) -> Problem:
     return problem
 
 
-_LASSO, _RIDGE = jax.tree.structure(penalties.l1), jax.tree.structure(cast(Penalty, penalties.ridge()).smooth)
+_LASSO: Any = jax.tree.structure(penalties.l1)
+_RIDGE = jax.tree.structure(cast(Penalty, penalties.ridge()).smooth)
 _ignores_shift = compiled(Problem.ignores_shift)

@@ -43,12 +43,12 @@ class Problem:
     design: Design
     targets: Array  # (1, n), or a row per class.
     weights: Array
-    offset: Array | None
+    offset: Any  # Shaped like the scores, or None.
     row_data: Any
     loss: Loss
     score_term: Callable[[Array], Array] | None
     penalty: Penalty
-    valid: Array  # False where traced input broke a rule that a plain call would have refused.
+    valid: Any  # False where traced input broke a rule that a plain call would have refused.
     bounds: Any = None  # `(lower, upper)` on the weights as users see them.
     strength: Any = None  # 1 / C
     units: Any = None  # What `theta` is multiplied by before it is penalised.

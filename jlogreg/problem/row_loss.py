@@ -20,7 +20,7 @@ class RowLoss(NamedTuple):
     """Scores are `(m, n)`. Nothing is weighted but by `weighted`, which scales each row."""
 
     formula: Callable[..., Array]
-    targets: Array
+    targets: Any
     row_data: Any
 
     def losses(self, scores: Array) -> Array:
@@ -53,7 +53,7 @@ class RowLoss(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Stands for a `RowLoss` at the one set of scores that it was made at, so a program that reads it serves any loss."""
+    """Stands for a `RowLoss` at one set of scores, so that a program that reads it serves any loss."""
 
     values: Array  # (n,)
     slopes: Array  # (m, n)

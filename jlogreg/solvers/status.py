@@ -24,6 +24,7 @@ class Status(IntEnum):
 
 
 RUNNING = -1
+UNCHECKED = 100  # It needs a check that its program left out. No user sees this.
 
 _MESSAGES = {
     Status.CONVERGED: "The optimum was reached and verified.",

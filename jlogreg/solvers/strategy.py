@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -28,6 +28,8 @@ _REFACTORED_ENTRIES, _UPDATED_ENTRIES = 2**16, 2**20  # Of a matrix that each ne
 _REFACTORED_ENTRIES_PER_ROW = 30  # On a tall table, factoring is cheap next to a product.
 _COUPLED_SIZE, _COUPLED_CLASSES = 200, 16  # Up to these, one matrix holds all the classes of a softmax.
 _CACHED_ENTRIES = 2**20  # A smaller X stays in the cache, where products are quick.
+_POLISHED_ENTRIES = 2**17  # On a smaller X, a product or two more go unnoticed.
+_TINY_SIZE, _TINY_ROWS = 16, 768  # Up to these, a new matrix at every step costs microseconds and gains many digits.
 _SAMPLE_WORK = 1e6  # A Gram matrix of fewer multiplications is not worth sampling.
 _LEAST_SAMPLE, _LONGEST_STRIDE = 500, 15
 # Sampled rows for each weight. On a path a build serves many fits, and under L1 it also stands in for the Hessian.
@@ -57,7 +59,7 @@ _TABLED_SCORES, _TABLE_ENTRIES = 8, 2**24  # A table of the loss holds a matrix 
 PADDED_CS, _PADDED_WEIGHTS = 128, 2048  # Up to this many weights, the results of so many Cs cost next to nothing.
 _MOST_THREADS, _THREAD_ENTRIES = 8, 2**24  # Of X and the scores in all threads. A larger fit fills the cores itself.
 
-_LOGISTIC = jax.tree.structure(logistic.formula)
+_LOGISTIC: Any = jax.tree.structure(logistic.formula)
 _forced: ContextVar[tuple[tuple[str, Any], ...]] = ContextVar("forced", default=())
 
 
@@ -113,6 +115,7 @@ class Strategy:
     resamples_per_call: int
     segments: int  # Parts of a path that are solved apart, so that threads can share them.
     most_threads: int
+    defers_check: bool = False  # The check on a singular `M` is left out. A fit that needs it is made again, with it.
 
     @property
     def diagonal(self) -> bool:
@@ -131,7 +134,8 @@ class Strategy:
     @property
     def polishes(self) -> bool:
         """On one small table, one more product makes a cold fit's last step worth two more digits."""
-        return not self.stride and self.paths_per_block * self.Cs_per_block == 1
+        small = not self.stride or self.traits.entries * self.traits.scores <= _POLISHED_ENTRIES
+        return small and self.paths_per_block * self.Cs_per_block == 1
 
 
 @contextmanager
@@ -208,6 +212,15 @@ def padded(strategy: Strategy) -> Strategy:
     step = PADDED_CS if traits.classes * traits.width <= _PADDED_WEIGHTS else _VECTOR
     kept = dict(traits.forced) | {"Cs_per_block": 1, "reduction": strategy.reduction, "stepwise": strategy.stepwise}
     return choose(traits._replace(Cs=traits.Cs + -traits.Cs % step, forced=tuple(sorted(kept.items()))))
+
+
+@lru_cache(maxsize=1024)
+def deferring(strategy: Strategy) -> Strategy:
+    """The check is an eighth of the program, and an exact `M` of a small, smooth problem is seldom singular."""
+    traits = strategy.traits
+    quick = traits.entries < _CACHED_ENTRIES and not (strategy.stepwise or strategy.reduction or traits.resamples)
+    rare = traits.smooth and not (strategy.stride or strategy.diagonal) and traits.first_order_steps is None
+    return replace(strategy, defers_check=quick and rare)
 
 
 @lru_cache(maxsize=1024)
@@ -308,6 +321,8 @@ def _build_costs(traits: Traits, size: int, stride: int) -> tuple[float, float]:
     """Of the usual build and of an exact one, in Hessian products. The formulas are fitted to timings."""
     if size == 1:
         return 2, 2
+    if size <= _TINY_SIZE and traits.rows <= _TINY_ROWS:
+        return 0, 0
     if traits.storage == "sparse":
         return min(size, 30), min(size, 30)
     factor = 2.5 if traits.rows * traits.width < _CACHED_ENTRIES else 1.5

@@ -10,7 +10,7 @@ from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.batching.masks import where_needed
 from jlogreg.solvers.convergence.second_order import check_flattest_direction, has_negative_curvature, is_beyond_float32
 from jlogreg.solvers.preconditioner.state import Preconditioner
-from jlogreg.solvers.status import Status
+from jlogreg.solvers.status import UNCHECKED, Status
 from jlogreg.solvers.strategy import Strategy
 
 _FLAT = 1e-6  # A row's slope that counts as none, as a share of the mean slope at a cold start.
@@ -19,7 +19,11 @@ _FLAT = 1e-6  # A row's slope that counts as none, as a share of the mean slope 
 def final_status(
     problem: Problem, strategy: Strategy, point: Point, preconditioner: Preconditioner, tol: Array, status: Array
 ) -> Array:
-    status = check_flattest_direction(problem, point, preconditioner, tol, status.astype(np.int32))
+    doubtful, status = (status == Status.CONVERGED) & ~preconditioner.full_rank, status.astype(np.int32)
+    if strategy.defers_check:
+        status = jnp.where(doubtful, UNCHECKED, status)
+    else:
+        status = check_flattest_direction(problem, point, preconditioner, tol, doubtful, status)
     if problem.dtype == np.float32:
         unresolved = is_beyond_float32(problem, strategy, point, preconditioner, status == Status.CONVERGED)
         status = jnp.where(unresolved, Status.STALLED.value, status)

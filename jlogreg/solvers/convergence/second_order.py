@@ -27,7 +27,7 @@ _SEARCH_RESIDUAL, _SEARCH_LIMIT = 1e-4, 100  # For negative curvature: `rz` fall
 
 
 def check_flattest_direction(
-    problem: Problem, point: Point, preconditioner: Preconditioner, tol: Array, status: Array
+    problem: Problem, point: Point, preconditioner: Preconditioner, tol: Array, active: Array, status: Array
 ) -> Array:
     """Revise a `CONVERGED` status, given the direction that the preconditioner cannot resolve.
 
@@ -51,7 +51,7 @@ def check_flattest_direction(
         hidden = problem.smooth and unpenalised & _hides_a_gain(problem, point, direction, change, curvature, tol)
         return jnp.where(plateau, Status.DIVERGING, jnp.where(hidden, Status.STALLED, status)).astype(np.int32)
 
-    return where_needed((status == Status.CONVERGED) & ~preconditioner.full_rank, revised, status)
+    return where_needed(active, revised, status)
 
 
 def _flattest_direction(problem: Problem, preconditioner: Preconditioner, held: Any) -> Array:

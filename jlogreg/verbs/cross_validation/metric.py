@@ -70,9 +70,9 @@ class Scorer(NamedTuple):
         index = rows.take(np.arange(min(padded_length(room, problem.n_scores == 1), len(problem.weights))), mode="clip")
         count, small = len(parameters[0]), PADDED_CS * len(index) * problem.n_scores <= _PADDED_ENTRIES
         Cs = np.arange(max(count, PADDED_CS * small))
-        parameters = tuple(np.take(part, Cs, 0, mode="clip") for part in parameters)
-        z = _scores(problem.design, problem.offset, parameters, index)
-        found = z, _losses_of(problem.row_loss, problem.one_vs_rest, z, index)
+        along = tuple(np.take(part, Cs, 0, mode="clip") for part in parameters)
+        scores = _scores(problem.design, problem.offset, along, index)
+        found = scores, _losses_of(problem.row_loss, problem.one_vs_rest, scores, index)
         z, losses = (np.asarray(part)[:count, : len(rows)] for part in found)
         return z, losses
 

@@ -23,8 +23,8 @@ from jlogreg.solvers.derivatives import unrolled
 from jlogreg.solvers.derivatives.implicit import differentiable
 from jlogreg.solvers.interface import Instance, Method, Solution
 from jlogreg.solvers.solve import solve
-from jlogreg.solvers.status import Status
-from jlogreg.solvers.strategy import Strategy, choose, padded, traits_of
+from jlogreg.solvers.status import UNCHECKED, Status
+from jlogreg.solvers.strategy import Strategy, choose, deferring, padded, traits_of
 
 Start = Parameters | None
 
@@ -71,15 +71,25 @@ def estimate(
     count, strategy, first = C.size, padded(strategy), np.s_[: C.size] if C.ndim else 0
     if strategy.continuation:
         C = np.append(C, np.full(strategy.traits.Cs - count, np.nan, C.dtype))
-    if strategy.tabulates:
+    lean = deferring(strategy) if problem.dtype == np.float64 else strategy
+    found = _plain_estimate(problem, method, lean, C, init, resamples, report)
+    if (found.status == UNCHECKED).any():
+        found = _plain_estimate(problem, method, strategy, C, init, resamples, report)
+    index = ... if count == C.size else (first, ...) if resamples is None else (slice(None), first)
+    return Estimate(*(part[index].copy() for part in found))
+
+
+def _plain_estimate(
+    problem: Problem, method: Method, strategy: Strategy, C: Array, init: Start, resamples: Any, report: Report
+) -> Estimate:
+    if strategy.tabulates and not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         found = _estimate_by_tables(problem, method, strategy, C, init, resamples, report)
     elif strategy.stepwise or strategy.reduction:
         with jax.disable_jit() if strategy.traits.storage == "streamed" else nullcontext():
             found = _estimate(jax.device_put(problem), method, strategy, C, init, resamples, report)
     else:
         found = _compiled_estimate(problem, method, strategy, C, init, resamples)
-    index = ... if count == C.size else (first, ...) if resamples is None else (slice(None), first)
-    return Estimate(*(np.asarray(part)[index].copy() for part in found))
+    return Estimate(*map(np.asarray, found))
 
 
 def _estimate(
@@ -100,8 +110,8 @@ def _estimate_by_tables(
     given, extended = (C, init, resamples), problem.extended()
     paths, first = _suspended(jax.device_put(extended.without_loss()), method, strategy, *given)
     theta, found = _resumed(paths, resumable.solve(paths, first, strategy, extended.row_loss, report), strategy)
-    status = np.asarray(found.status)
-    if problem.ordinal and not np.isin(status, (Status.CONVERGED, Status.INVALID_INPUT)).all():
+    status: Any = np.asarray(found.status)
+    if problem.ordinal and not np.isin(status, (Status.CONVERGED, Status.INVALID_INPUT, UNCHECKED)).all():
         return _compiled_estimate(problem, method, strategy, *given)  # Only it centres thresholds in wide gaps.
     diverging = (status == Status.DIVERGING).any()
     if diverging or problem.extended_loss is not None:
