@@ -29,8 +29,10 @@ def nothing_compiled(monkeypatch):
     """For tests that watch the library being traced. What they patch must not reach other tests in a program."""
     monkeypatch.setenv("JLOGREG_CACHE", "off")
     cache.forget()
+    jax.clear_caches()
     yield
     cache.forget()
+    jax.clear_caches()
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -61,7 +61,7 @@ def own_text(item):
 def describe_class(name, kind):
     if issubclass(kind, enum.Enum):
         return [f"### `{name}`", own_text(kind), "\n".join(f"- `{one.name}`: {one.message}" for one in kind)]
-    built_by_users = kind.__module__ == "jlogreg.sklearn"
+    built_by_users = kind.__module__.startswith("jlogreg.sklearn") and not issubclass(kind, Warning)
     blocks = [f"### `{name}{signature(kind) if built_by_users else ''}`", own_text(kind)]
     bases = [base for base in kind.__mro__ if base.__module__.startswith("jlogreg")]
     for member in dict.fromkeys(member for base in bases for member in vars(base) if not member.startswith("_")):

@@ -56,6 +56,11 @@ class Penalty(Term):
         coef = jnp.asarray(coef) * 1.0
         return self.smooth(coef) if self.nonsmooth is None else self.smooth(coef) + self.nonsmooth(coef, level)
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):  # This is how scikit-learn's `SelectFromModel` asks whether a penalty selects.
+            return other == "l1" and self.nonsmooth is not None
+        return isinstance(other, Penalty) and vars(self) == vars(other)
+
     def __add__(self, other: "Penalty | Smooth") -> "Penalty":
         if not callable(other) or isinstance(other, NamedPenalty):
             return NotImplemented

@@ -147,10 +147,12 @@ def test_standardize_takes_a_column_that_is_constant_but_for_rounding_as_constan
 
 
 @pytest.mark.parametrize("link", [jl.links.logit, pytest.param(jl.links.probit, marks=slow)], ids=["logit", "probit"])
-def test_a_threshold_in_a_wide_gap_ends_where_the_two_sides_balance(link):
-    x = np.r_[X[:100, 0], (70 if link is jl.links.logit else 25) + X[100:, 0]][:, None]
+@pytest.mark.parametrize("others", [0, pytest.param(20, marks=slow)])
+def test_a_threshold_in_a_wide_gap_ends_where_the_two_sides_balance(link, others):
+    x = np.r_[X[:100, 0], (70 if link is jl.links.logit else 25) + X[100:, 0]]
+    x = np.c_[x, np.random.default_rng(1).normal(size=(200, others))]
     grades = np.r_[X[:100, 0] + X[:100, 1] > 0, np.full(100, 2)]
-    fit = jl.fit(x, grades, C=INF, multiclass="ordinal", link=link, init=([1.0], [0.0, 5.0]))
+    fit = jl.fit(x, grades, C=INF, multiclass="ordinal", link=link, init=(np.eye(others + 1)[0], [0.0, 5.0]))
     z = fit.intercept[1] - fit.decision_function(x)
     density = -abs(z) if link is jl.links.logit else -(z**2) / 2
     pulls = density - np.log(fit.predict_proba(x)[np.arange(200), grades])

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from reference import logistic_optimum, table
+from reference import logistic_objective, logistic_optimum, table
 from scipy import sparse, special
 from sklearn import metrics as peer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit
 
 import jlogreg as jl
 from jlogreg.metrics.inputs import scores_of
@@ -375,3 +375,33 @@ def test_bad_input_is_refused(keywords, words):
 def test_refuses_to_be_transformed():
     with pytest.raises(TypeError, match="under jit"):
         jax.jit(lambda X: exact(X).scores)(X)
+
+
+@pytest.mark.parametrize(
+    "splitter", [TimeSeriesSplit(3), RepeatedKFold(n_splits=2, n_repeats=2, random_state=0)], ids=str
+)
+def test_any_splits_or_splitter(splitter):
+    rows, labels = table()
+    splits, Cs = list(splitter.split(rows)), [0.001, 0.3, np.inf]
+    found = jl.cross_validate(rows, labels, Cs, folds=splits)
+    np.testing.assert_array_equal(found.scores, jl.cross_validate(rows, labels, Cs, folds=splitter).scores)
+    for scores, (train, test) in zip(found.scores, splits, strict=True):
+        optimum = logistic_optimum(rows[train], labels[train], Cs[1])
+        assert scores[1] == pytest.approx(
+            logistic_objective(rows[test], labels[test], *optimum, np.inf) / len(test), 1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    ("splits", "options", "words"),
+    [
+        ([(range(150), range(149, 200))], {}, "trains and tests on row 149"),
+        ([(range(150), [200])], {}, "index the 200 rows"),
+        ([(range(150), range(150, 200))], {"groups": np.arange(200) // 20}, "tests on the group 7"),
+        ([([0], [1])], {}, "no row of class"),
+        ([(range(150), [160])] * 2, {"out_of_fold": True}, "row 160 is in more folds"),
+    ],
+)
+def test_bad_splits_are_refused(splits, options, words):
+    with pytest.raises(ValueError, match=words):
+        jl.cross_validate(*table(), [1.0], folds=splits, **options)

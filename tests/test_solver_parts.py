@@ -1,6 +1,5 @@
 """Conjugate gradients, the line search and the preconditioner, each against dense linear algebra."""
 
-
 import chex
 import jax
 import jax.numpy as jnp

@@ -82,7 +82,7 @@ def test_each_preconditioner_of_a_softmax(name, kind, chosen):
     (penalty, terms), (rows, labels) = PENALTIES[name], table(150, 6, classes=3)
     with forced(preconditioner=kind):
         assert_optimal(jl.path(rows, labels, Cs, penalty=penalty), rows, labels, **terms)
-    assert chosen[0].blocks == {"full": 1, "per_class": 3, "diagonal": 21}[kind]
+    assert chosen[0].blocks == {"full": 1, "per_class": 3, "diagonal": 3 * chosen[0].traits.width}[kind]
 
 
 @slow

@@ -16,29 +16,36 @@ class Fold(NamedTuple):
     id: Any
     rows: np.ndarray
     shares: np.ndarray  # How much of each of those rows is held out: less than 1 if its copies are in several folds.
+    train: np.ndarray | None = None  # The rows that are trained on, with any repeats. By default, all the rest.
 
     def kept(self, count: int) -> np.ndarray:
         """The share of every row that is trained on."""
+        if self.train is not None:
+            return np.bincount(self.train, minlength=count).astype(float)
         shares = np.ones(count)
         shares[self.rows] -= self.shares
         return shares
 
 
 def read_folds(folds: Any, groups: Any, units: Units, random: np.random.Generator) -> list[Fold]:
-    """From a count or one id per row. Every training part has every class."""
+    """From a count, one id per row, or pairs of indexes. Every training part has every class."""
     groups = None if groups is None else read_ids("groups", groups, units.live)
     if isinstance(folds, numbers.Real):
         count = check_count("folds", folds, 2)
         found = _stratified(count, units, random) if groups is None else _grouped(count, groups, units, random)
+    elif are_splits(folds):
+        found = [_split(number, pair, groups, units) for number, pair in enumerate(folds)]
     elif isinstance(folds, str) or not hasattr(folds, "__len__"):
         error = ValueError if isinstance(folds, str) else TypeError
-        raise error(f"folds must be a count, one fold id per row, or 'approx_loo', but it is {reprlib.repr(folds)}.")
+        raise error(
+            "folds must be a count, one fold id per row, a list of (train, test) pairs, a splitter or 'approx_loo', "
+            f"but it is {reprlib.repr(folds)}."
+        )
     else:
         found = _given(read_ids("folds", folds, units.live), groups, units)
-    occurs = units.targets > 0
-    rows_of_class = (occurs & units.live).sum(1)
+    rows_of_class = ((units.targets > 0) & units.live).sum(1)
     for fold in found:
-        lost = (occurs[:, fold.rows[fold.shares == 1]].sum(1) == rows_of_class) & (rows_of_class > 0)
+        lost = _lost_classes(fold, units, rows_of_class)
         if lost.any():
             cure = "Spread that class over several folds" if groups is None else "That class needs several groups"
             raise ValueError(
@@ -46,6 +53,37 @@ def read_folds(folds: Any, groups: Any, units: Units, random: np.random.Generato
                 f"is held out. {cure}, or give some of its rows the fold id -1, which is always trained on."
             )
     return found
+
+
+def are_splits(folds: Any) -> bool:
+    """Whether it is a list of `(train, test)` pairs."""
+    first = folds[0] if isinstance(folds, list | tuple) and folds else None
+    return isinstance(first, list | tuple) and len(first) == 2 and not np.isscalar(first[0])
+
+
+def _lost_classes(fold: Fold, units: Units, rows_of_class: np.ndarray) -> np.ndarray:
+    if fold.train is not None:
+        return units.lost_classes(fold.kept(len(units.weights)))
+    return ((units.targets[:, fold.rows[fold.shares == 1]] > 0).sum(1) == rows_of_class) & (rows_of_class > 0)
+
+
+def _split(number: int, pair: Any, groups: np.ndarray | None, units: Units) -> Fold:
+    count = len(units.weights)
+    try:
+        train, test = (np.arange(count)[np.asarray(part)] for part in pair)
+    except (IndexError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"Split {number} of folds must be two arrays that index the {count:,} rows: {error}"
+        ) from error
+    if train.ndim != 1 or test.ndim != 1:
+        raise ValueError(f"Split {number} of folds must be two 1-D arrays of row numbers.")
+    if len(both := np.intersect1d(train, test)):
+        raise ValueError(f"Split {number} of folds both trains and tests on row {both[0]}.")
+    if groups is not None and len(both := np.intersect1d(*(groups[part[units.live[part]]] for part in (train, test)))):
+        raise ValueError(f"Split {number} of folds both trains and tests on the group {both.tolist()[0]!r}.")
+    if not len(test := test[units.live[test]]):
+        raise ValueError(f"Split {number} of folds tests on no row of positive weight.")
+    return Fold(number, test, np.ones(len(test)), train)
 
 
 def _stratified(count: int, units: Units, random: np.random.Generator) -> list[Fold]:

@@ -14,6 +14,7 @@ from jlogreg.solvers.batching.masks import any_in_batch
 from jlogreg.solvers.convergence.tolerances import SCORE_TOLERANCE, WEIGHT_TOLERANCE, default_tol
 from jlogreg.solvers.interface import NewtonStep
 from jlogreg.solvers.newton_cg.model import Model
+from jlogreg.solvers.newton_cg.thresholds import shifts_to_balance
 from jlogreg.solvers.status import RUNNING, Status
 
 _WEIGHT_SLACK, _SCORE_SLACK = 100, 3  # The most by which a loose `tol` loosens those two limits.
@@ -40,6 +41,8 @@ def convergence_test(model: Model, step: NewtonStep, history: History) -> tuple[
     least_gain = _GAIN_AT_ROUNDING * model.scale + problem.eps * problem.weights.sum()
     near = step.accurate & (step.decrement <= model.allowed_gap) & _weights_settled(model, step, slack)
     near |= step.at_rounding & (step.decrement <= least_gain)
+    if problem.ordinal:  # In a wide gap a threshold's gradient passes for rounding, wherever it lies.
+        near &= abs(shifts_to_balance(problem, point, model.scale, near)).max() <= SCORE_TOLERANCE
 
     # On separated data unpenalised weights keep taking full steps after the objective has stopped falling.
     # An outlier's score does the same for a while, but needs next to no change in the weights.

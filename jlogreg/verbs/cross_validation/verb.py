@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jax import Array
@@ -18,7 +18,7 @@ from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_flag, read_keywords, takes_model
 from jlogreg.boundary.limits import check_size
 from jlogreg.boundary.precision import Call, call_in
-from jlogreg.boundary.types import Grid, PerRow, Table
+from jlogreg.boundary.types import Grid, PerRow, Splits, Table
 from jlogreg.boundary.units import Units, check_resampling, read_key, read_units
 from jlogreg.verbs.cross_validation import leave_one_out
 from jlogreg.verbs.cross_validation.held_out import each_fold, each_row
@@ -26,6 +26,7 @@ from jlogreg.verbs.cross_validation.metric import Metric, Scorer, read_metric
 from jlogreg.verbs.cross_validation.result import CrossValidation, GridEdgeWarning
 from jlogreg.verbs.fitting.grid import grid_of
 from jlogreg.verbs.results.failures import ConvergenceWarning
+from jlogreg.verbs.runtime.programs import Estimate
 from jlogreg.verbs.runtime.refits import Refits, refitting
 from jlogreg.verbs.runtime.stages import as_fit, bound_method, check_result_size, read_Cs, reported
 
@@ -39,7 +40,7 @@ def cross_validate(
     y: PerRow,
     Cs: Grid = 100,
     *,
-    folds: int | str | PerRow = 5,
+    folds: int | str | PerRow | Splits = 5,
     groups: PerRow | None = None,
     metric: str | Callable[..., ArrayLike] | None = None,
     key: int | Array = 0,
@@ -51,8 +52,9 @@ def cross_validate(
     Args:
         X, y: As in `fit`.
         Cs: The values of C, or how many to ask `grid` for. That range widens while the score still improves at an end.
-        folds: A count, stratified by class; `(n,)` fold ids, of which -1 is always trained on; or "approx_loo", which
-            is leave-one-out by one Newton step, with refits of the rows for which that is too rough to choose C.
+        folds: A count, stratified by class; `(n,)` fold ids, of which -1 is always trained on; `(train, test)` pairs of
+            row numbers, or a scikit-learn splitter; or "approx_loo", which is leave-one-out by one Newton step, with
+            refits of the rows for which that is too rough to choose C.
         groups: `(n,)` ids of rows that must stay in one fold.
         metric: "loss" (the default: the model's own), "log_loss", "error", "brier", "auc", or a function
             `(z, y, weights) -> scalar`. All but "auc" are minimised.
@@ -74,6 +76,25 @@ def cross_validate(
     >>> found.scores.shape, found.best_C
     ((5, 5), 10.0)
     """
+    if hasattr(folds, "get_n_splits"):
+        folds, groups = cast(Any, folds).split(np.zeros((len(cast(Any, y)), 1)), y, groups), None
+    folds = list(folds) if isinstance(folds, Iterator) else folds
+    return cross_validated(X, y, Cs, folds, groups, metric, model, key, out_of_fold)
+
+
+def cross_validated(
+    X: Any,
+    y: Any,
+    Cs: Any,
+    folds: Any,
+    groups: Any,
+    metric: Any,
+    model: dict[str, Any],
+    key: Any = 0,
+    out_of_fold: bool = False,
+    fold_paths: list[Estimate] | None = None,
+) -> CrossValidation:
+    """`cross_validate`, which leaves each fold's path in `fold_paths` if there is such a list."""
     keywords, measure, random = read_keywords(model), read_metric(metric), read_key(key)
     check_flag("out_of_fold", out_of_fold)
     check_aligned(X=X, y=y, folds=folds, groups=groups)
@@ -92,13 +113,16 @@ def cross_validate(
         check_result_size(size, task, "Use fewer Cs.")
         check_size("The scores", (len(parts) or count, size), "Use fewer Cs or folds.")
         if out_of_fold:
+            _check_held_once(parts)
             check_size("The out-of-fold scores", (size, count, *task.schema.intercept_shape), "Use fewer Cs.")
 
         with refitting(task, bound_method(keywords, task, call), units, (size,), len(parts) + 1) as refits:
             own_grid, grid = given is None, grid_of(task, size, call, refits) if given is None else given
             scorer = Scorer(refits.task, units, measure)
             for _ in range(_MOST_EXTENSIONS + 1):
-                found, failures = _validated(refits, scorer, parts, grid, out_of_fold, call, keywords.progress)
+                found, failures = _validated(
+                    refits, scorer, parts, grid, out_of_fold, call, keywords.progress, fold_paths
+                )
                 if not own_grid or (grid := _extended(found, task.problem.penalty.nonsmooth is not None)) is None:
                     found = replace(found, flat_edge=own_grid)
                     break
@@ -113,13 +137,23 @@ def cross_validate(
 
 
 def _validated(
-    refits: Refits, scorer: Scorer, folds: list[Fold], Cs: np.ndarray, out_of_fold: bool, call: Call, show: bool
+    refits: Refits,
+    scorer: Scorer,
+    folds: list[Fold],
+    Cs: np.ndarray,
+    out_of_fold: bool,
+    call: Call,
+    show: bool,
+    kept: list[Estimate] | None,
 ) -> tuple[CrossValidation, str]:
     """The result on one grid, and what failed in it. Without `folds` it is leave-one-out."""
     units, metric, count = scorer.units, scorer.metric, len(scorer.units.weights)
     shares = itertools.chain([np.ones(count)], (fold.kept(count) for fold in folds))
     paths = refits.paths(shares, Cs)
     path, rows = as_fit(next(paths), Cs, scorer.task, call), np.flatnonzero(units.live)
+    if kept is not None:
+        kept[:] = paths
+        paths = iter(kept)
     training = scorer.along(path, rows, (units.weights * units.factors)[rows], len(rows), None)
     z = np.full((len(Cs), count, *path.intercept.shape[1:]), np.nan, call.dtype) if out_of_fold else None
     held = each_fold(scorer, paths, folds, Cs, z, show) if folds else each_row(refits, scorer, path, z, show)
@@ -143,6 +177,14 @@ def _extended(found: CrossValidation, selects: bool) -> np.ndarray | None:
     if not per_decade > _FLAT * abs(mean[np.isfinite(mean)]).max():
         return None
     return np.sort(np.geomspace(Cs[-1 - best], Cs[best] * _EXTENSION**side, len(Cs))).astype(Cs.dtype)
+
+
+def _check_held_once(folds: list[Fold]) -> None:
+    tested = [fold.rows for fold in folds if fold.train is not None]
+    if tested and (times := np.bincount(np.concatenate(tested))).max() > 1:
+        raise ValueError(
+            f"out_of_fold needs each row held out at most once, but row {times.argmax()} is in more folds."
+        )
 
 
 def _check_classes_held(folds: list[Fold], units: Units, metric: Metric) -> None:
