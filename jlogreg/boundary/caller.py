@@ -21,7 +21,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 @contextmanager
 def warning_as(substitutes: Mapping[type[Warning], type[Warning] | None]) -> Iterator[None]:
-    """Give warnings of some categories another, or with None leave them out. Unlike a filter, it is local to a thread."""
+    """Give warnings another category, or with None leave them out. Unlike a filter, it is local to a thread."""
     token = _substitutes.set(substitutes)
     try:
         yield

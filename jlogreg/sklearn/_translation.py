@@ -85,7 +85,7 @@ def ratio_of(penalty: Any, l1_ratio: Any) -> Any:
 
 
 def _gap(tol: Any, small: bool) -> float:
-    """scikit-learn's `tol` bounds the gradient, and the gap goes as its square. The library's default is the loosest."""
+    """scikit-learn's `tol` bounds the gradient, and the gap goes as its square. Our default is the loosest."""
     if tol is not None and not (isinstance(tol, numbers.Real) and float(tol) >= 0):
         raise ValueError(f"tol must be a number of at least 0, but it is {tol!r}.")
     # scikit-learn asks that weights and repeated rows agree to seven digits.
