@@ -4,6 +4,7 @@ python waiting.py            # The table, from the medians of three runs.
 python waiting.py steps      # The seconds of each of the twenty steps, with the store that is in use.
 """
 
+import importlib
 import json
 import os
 import subprocess
@@ -116,12 +117,28 @@ def held_out_gradient():
     jax.jit(jax.grad(loss))(rows).block_until_ready()
 
 
+def search(kind, estimators):
+    """From a cold start, with our estimator or scikit-learn's."""
+    from sklearn.feature_selection import RFE
+    from sklearn.model_selection import GridSearchCV
+
+    model = importlib.import_module(estimators).LogisticRegression()
+    whole = GridSearchCV(model, {"C": np.logspace(-3, 2, 10)}) if kind == "grid" else RFE(model, n_features_to_select=1)
+    return lambda: whole.fit(CANCER, y)
+
+
 FIRST_CALLS = {
     "textbook": textbook,
     "fit": lambda: jl.fit(CANCER, y),
     "path": lambda: jl.path(CANCER, y, L2_GRID),
     "lasso": lambda: jl.path(CANCER, y, L2_GRID, penalty=l1),
     "gradient": held_out_gradient,
+}
+SEARCHES = {
+    "`GridSearchCV` over 10 Cs": ("grid", "jlogreg.sklearn"),
+    "The same with scikit-learn's estimator": ("grid", "sklearn.linear_model"),
+    "`RFE` over 30 features": ("rfe", "jlogreg.sklearn"),
+    "The same with scikit-learn's": ("rfe", "sklearn.linear_model"),
 }
 
 
@@ -151,16 +168,18 @@ def one_run():
         "The same after a restart": sum(again.values()),
         "The 14 of them that scikit-learn and statsmodels can do, by those": first["peers"],
         "`jit(grad(...))` of a held-out loss through a small softmax fit": first["gradient"],
-    }
+    } | {name: in_new_process(name) for name in SEARCHES}
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        whole = {"steps": steps, "peers": peers}.get(sys.argv[1])
-        print(json.dumps(whole() if whole else timing.once(FIRST_CALLS[sys.argv[1]])[0], indent=0))
+        task = sys.argv[1]
+        whole = {"steps": steps, "peers": peers}.get(task)
+        call = search(*SEARCHES[task]) if task in SEARCHES else FIRST_CALLS.get(task)
+        print(json.dumps(whole() if whole else timing.once(call)[0], indent=0))
     else:
         runs = [one_run() for _ in range(3)]
         seconds = {name: median(run[name] for run in runs) for name in runs[0]}
-        print("| Wait | Seconds | Textbooks |\n|---|---|---|")
+        print("\n| Wait | Seconds | Textbooks |\n|---|---|---|")
         for name, wait in seconds.items():
             print(f"| {name} | {wait:.2f} | {wait / seconds['The textbook program']:.2g} |")
