@@ -79,9 +79,10 @@ def _split(number: int, pair: Any, groups: np.ndarray | None, units: Units) -> F
         raise ValueError(f"Split {number} of folds must be two 1-D arrays of row numbers.")
     if len(both := np.intersect1d(train, test)):
         raise ValueError(f"Split {number} of folds both trains and tests on row {both[0]}.")
-    if groups is not None and len(both := np.intersect1d(*(groups[part[units.live[part]]] for part in (train, test)))):
+    live_train, test = (part[units.live[part]] for part in (train, test))
+    if groups is not None and len(both := np.intersect1d(groups[live_train], groups[test])):
         raise ValueError(f"Split {number} of folds both trains and tests on the group {both.tolist()[0]!r}.")
-    if not len(test := test[units.live[test]]):
+    if not len(test):
         raise ValueError(f"Split {number} of folds tests on no row of positive weight.")
     return Fold(number, test, np.ones(len(test)), train)
 

@@ -173,7 +173,7 @@ class LogisticRegressionCV(Classifier):
         """With a count, scikit-learn's splitter would ignore groups, and refuse classes that are all smaller."""
         if not (self._own_scoring and _is_count(self.cv)):
             return isinstance(self.cv, str)
-        return groups is not None or np.unique_counts(y).counts.max() < (self.cv or 5)
+        return groups is not None or int(np.unique_counts(y).counts.max()) < (self.cv or 5)
 
     def _splitter(self, y: np.ndarray, groups: Any) -> Any:
         if groups is not None and _is_count(self.cv):
@@ -224,7 +224,7 @@ class LogisticRegressionCV(Classifier):
     def _by_scorer(self, rows: Rows, ratio: Any, Cs: Any, splits: Any, metadata: dict[str, Any]) -> _Search:
         Cs = grid(rows.X, rows.y, **self._keywords(rows, ratio)) if Cs is None else Cs
         scorer, model = self._get_scorer(), copy.copy(self)
-        vars(model).pop("feature_names_in_", None)  # It is scored on arrays.
+        model.__dict__.pop("feature_names_in_", None)  # It is scored on arrays.
         model.scoring, model.fit_ = None, None  # A scorer may call its `score`.
         folds, scores = [], np.empty((len(splits), len(Cs)))
         for row, (train, test) in zip(scores, splits, strict=True):
@@ -258,7 +258,8 @@ class LogisticRegressionCV(Classifier):
             self._keep(self._solved(rows, self.Cs_[at[1]], ratios[which]), rows)
         else:
             at = np.unravel_index(np.nanargmax(scores.reshape(len(scores), -1), 1), scores.shape[1:])
-            self._keep(Solved(*(part[np.arange(len(part)), *at].mean(0) for part in (coef, intercept)), 0, None), rows)
+            best = np.arange(len(coef)), *at
+            self._keep(Solved(coef[best].mean(0), intercept[best].mean(0), 0, None), rows)
         self.l1_ratio_: Any = float(self.l1_ratios_[at[0]].mean())
         self.C_: Any = float(self.Cs_[at[1]].mean())
         self.alpha_, self.scores_, self.n_iter_ = float(self.alphas_[at[1]].mean()), scores, n_iter
