@@ -13,7 +13,7 @@ if ! Rscript -e 'library(glmnet)' >/dev/null 2>&1; then
     fi
     apt-get update -qq >&2 && apt-get install -y -qq r-cran-glmnet >&2
 fi
-environment .venv-benchmark "$(find_python 3.14 3.13 3.12 3.11)" -e . scikit-learn glum pandas polars statsmodels
+environment .venv-benchmark "$(find_python 3.14 3.13 3.12 3.11)" -e . scikit-learn glum pandas polars statsmodels mlxtend
 environment .venv-adelie "$(find_python 3.11 3.12)" adelie  # It needs NumPy 1.
 
 .venv-benchmark/bin/python experiments/benchmark/compare.py .venv-adelie/bin/python "$@"

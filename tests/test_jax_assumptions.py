@@ -128,3 +128,14 @@ def test_a_staged_constant_does_not_pin_its_width():
     with float64():
         kept = stage(jax.tree_util.Partial(function), jax.ShapeDtypeStruct((), np.float64))[0]
     assert jax.jit(function)(np.float32(1)).dtype == np.float32 and kept.constants[0].dtype == np.float64
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="The passes are the CPU compiler's.")
+def test_small_programs_are_compiled_to_fewer_kernels(x64):
+    def function(x, scale):
+        return jax.lax.while_loop(lambda total: total < 9, lambda total: total + (x * total).max() / scale**0.5, 1.0)
+
+    traced = jax.jit(function).trace(np.ones(1000), np.float64(4))
+    lean, usual = executables.compile_traced(traced), traced.lower().compile()
+    assert lean(np.ones(1000), np.float64(4)) == 1.5**6
+    assert lean.as_text().count(" fusion(") < usual.as_text().count(" fusion(")

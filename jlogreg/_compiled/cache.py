@@ -157,7 +157,7 @@ class _Program:
         if key and (payload := store.read(key)) and (loaded := executables.load(payload, len(self.types))):
             return loaded
         traced = self.jitted.trace(*map(_outline, self.types))
-        executable, equations = traced.lower().compile(), executables.count_equations(traced.jaxpr)
+        executable, equations = executables.compile_traced(traced), executables.count_equations(traced.jaxpr)
         if key and (payload := executables.dump(executable, equations)):
             store.write(key, payload)
         return executable, equations

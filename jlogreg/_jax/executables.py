@@ -1,5 +1,6 @@
-"""Compiled programs as bytes."""
+"""Compiling programs, and turning them into bytes."""
 
+import math
 import pickle
 from functools import cache
 from typing import Any
@@ -8,6 +9,18 @@ import jax
 import numpy as np
 from jax.experimental import serialize_executable
 from jax.extend import core
+
+# These passes of XLA's CPU compiler split work into more kernels, which are what takes time to compile. On small arrays
+# they gain nothing. A name that XLA no longer knows is ignored.
+_SPLITTING_PASSES = "while-loop-invariant-code-motion,gemv-rewriter,tree_reduction_rewriter"
+_SMALL_ENTRIES, _SHORT_AXIS = 2**17, 4096  # A longer sum, or one in float32, needs the tree of partial sums.
+
+
+def compile_traced(traced: Any) -> Any:
+    arrays = jax.tree.leaves(traced.args_info)
+    small = all(math.prod(one.shape) <= _SMALL_ENTRIES and max(one.shape, default=0) <= _SHORT_AXIS for one in arrays)
+    lean = small and any(one.dtype == np.float64 for one in arrays) and jax.default_backend() == "cpu"
+    return traced.lower().compile({"xla_disable_hlo_passes": _SPLITTING_PASSES} if lean else None)
 
 
 def count_equations(jaxpr: Any) -> int:

@@ -115,6 +115,7 @@ class Strategy:
     resamples_per_call: int
     segments: int  # Parts of a path that are solved apart, so that threads can share them.
     most_threads: int
+    ascending: bool = False  # The Cs come in order, with any NaN last.
     defers_check: bool = False  # The check on a singular `M` is left out. A fit that needs it is made again, with it.
 
     @property
@@ -212,6 +213,12 @@ def padded(strategy: Strategy) -> Strategy:
     step = PADDED_CS if traits.classes * traits.width <= _PADDED_WEIGHTS else _VECTOR
     kept = dict(traits.forced) | {"Cs_per_block": 1, "reduction": strategy.reduction, "stepwise": strategy.stepwise}
     return choose(traits._replace(Cs=traits.Cs + -traits.Cs % step, forced=tuple(sorted(kept.items()))))
+
+
+@lru_cache(maxsize=1024)
+def in_order(strategy: Strategy) -> Strategy:
+    """For a caller that has sorted the Cs, which spares the program a tenth of its kernels."""
+    return replace(strategy, ascending=True)
 
 
 @lru_cache(maxsize=1024)

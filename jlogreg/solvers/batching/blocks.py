@@ -170,7 +170,8 @@ def record(sweep: Sweep, strategy: Strategy, found: Solution, preconditioners: P
     failed = (found.status == Status.NOT_FINITE) & ~sweep.retrying & strategy.continuation
     theta = jnp.where(failed[..., None, None], sweep.known.theta[path, rank], found.theta)
     found = found._replace(theta=theta, status=jnp.where(failed, RUNNING, found.status))
-    path = jnp.where(_pending(sweep.known, path, rank), path, len(sweep.known.status))  # The rest count as padding.
+    if path.ndim:  # Fits that were solved before count as padding.
+        path = jnp.where(_pending(sweep.known, path, rank), path, len(sweep.known.status))
     known = add_solutions(sweep.known, path, rank, found)
     position = sweep.position + ~failed.any()
     running = sweep.queue[position] < len(sweep.queue) - 1
@@ -181,7 +182,15 @@ def record(sweep: Sweep, strategy: Strategy, found: Solution, preconditioners: P
 def add_solutions(known: Solution, path: Array, rank: Array, found: Solution) -> Solution:
     """Write them at those positions, with the work that was already spent there. Padding is dropped."""
     found = found._replace(counts=found.counts + known.counts[path, rank])
-    return jax.tree.map(lambda every, new: every.at[path, rank].set(new, mode="drop"), known, found)
+
+    def write(every: Array, new: Array) -> Array:
+        if jnp.ndim(rank):
+            return every.at[path, rank].set(new, mode="drop")
+        # One fit alone is never padding, and this compiles to far less than a scatter.
+        corner = path, rank, *[jnp.zeros_like(rank)] * new.ndim
+        return jax.lax.dynamic_update_slice(every, new[None, None].astype(every.dtype), corner)
+
+    return jax.tree.map(write, known, found)
 
 
 def _positions(known: Solution, strategy: Strategy, number: Any) -> tuple[Array, Array]:
@@ -196,6 +205,8 @@ def _block_at(paths: Paths, strategy: Strategy, path: Array, rank: Array) -> Bat
 
 def _pending(known: Solution, path: Any, rank: Any) -> Array:
     """False for padding."""
+    if not jnp.ndim(rank):
+        return known.status[path, rank] == RUNNING
     return known.status.at[path, rank].get(mode="fill", fill_value=0) == RUNNING
 
 

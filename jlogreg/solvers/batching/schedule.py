@@ -18,14 +18,15 @@ from jlogreg.solvers.strategy import Strategy
 class Paths(NamedTuple):
     batch: Batch
     strengths: Array  # (paths, Cs): 1 / C, descending. Invalid ones are NaN, and come last.
-    order: Array  # (paths, Cs): where each stands on the batch's path axis.
+    order: Array | None  # (paths, Cs): where each stands on the batch's path axis. None if they came in order.
 
     def take(self, strategy: Strategy, path: Any, rank: Any) -> Batch:
         """The fits at these positions, each a scalar or a vector."""
         axis, other_axes = strategy.traits.path_axis, _other_axes(self.batch, strategy)
         indices = list(jnp.unravel_index(path, other_axes)) if other_axes else []
         if axis is not None:
-            indices.insert(len(self.batch.shape) + axis, self.order[path, rank])
+            place = jnp.minimum(rank, strategy.traits.Cs - 1) if self.order is None else self.order[path, rank]
+            indices.insert(len(self.batch.shape) + axis, place)
         return self.batch.take(indices)
 
 
@@ -49,7 +50,7 @@ def arrange(batch: Batch, strategy: Strategy) -> tuple[Paths, Solution]:
         return leaf.reshape(math.prod(_other_axes(batch, strategy)), strategy.traits.Cs, *leaf.shape[ndim:])
 
     strengths, known = jax.tree.map(by_path, batch.apply(unsolved))
-    order = jnp.argsort(-strengths, 1)
+    order = None if strategy.ascending or strategy.traits.Cs == 1 else jnp.argsort(-strengths, 1)
     strengths, known = _reordered((strengths, known), order)
     return Paths(batch, strengths, order), known
 
@@ -63,7 +64,8 @@ def in_batch_order(paths: Paths, known: Solution, strategy: Strategy) -> Solutio
         leaf = leaf.reshape(*other_axes, *leaf.shape[1:])
         return leaf.squeeze(ndim) if axis is None else jnp.moveaxis(leaf, ndim - 1, ndim + axis)
 
-    return jax.tree.map(by_axis, _reordered(known._replace(loss_gradient=None), jnp.argsort(paths.order, 1)))
+    back = None if paths.order is None else jnp.argsort(paths.order, 1)
+    return jax.tree.map(by_axis, _reordered(known._replace(loss_gradient=None), back))
 
 
 def blocks(strategy: Strategy, paths: int) -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +101,7 @@ def _other_axes(batch: Batch, strategy: Strategy) -> tuple[int, ...]:
     return batch.shape if axis is None else tuple(np.delete(batch.shape, axis).tolist())
 
 
-def _reordered(tree: Any, order: Array) -> Any:
-    if order.shape[1] == 1:
+def _reordered(tree: Any, order: Array | None) -> Any:
+    if order is None:
         return tree
     return jax.tree.map(lambda leaf: leaf[np.arange(len(order))[:, None], order], tree)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from jlogreg.solvers.derivatives.implicit import differentiable
 from jlogreg.solvers.interface import Instance, Method, Solution
 from jlogreg.solvers.solve import solve
 from jlogreg.solvers.status import UNCHECKED, Status
-from jlogreg.solvers.strategy import Strategy, choose, deferring, padded, traits_of
+from jlogreg.solvers.strategy import Strategy, choose, deferring, in_order, padded, traits_of
 
 Start = Parameters | None
 
@@ -68,15 +68,17 @@ def estimate(
     """Its axes are the resamples, if there are any, and those of `C`. A plain call returns NumPy arrays."""
     if not is_plain():
         return _compiled_estimate(problem, method, strategy, C, init, resamples)
-    count, strategy, first = C.size, padded(strategy), np.s_[: C.size] if C.ndim else 0
+    strategy, index = padded(strategy), cast(Any, ...)
     if strategy.continuation:
-        C = np.append(C, np.full(strategy.traits.Cs - count, np.nan, C.dtype))
+        order = np.argsort(C, None, "stable")
+        index = (*[slice(None)] * (resamples is not None), order.argsort().reshape(C.shape), ...)
+        C = np.append(np.ravel(C)[order], np.full(strategy.traits.Cs - C.size, np.nan, C.dtype))
+        strategy = in_order(strategy)
     lean = deferring(strategy) if problem.dtype == np.float64 else strategy
     found = _plain_estimate(problem, method, lean, C, init, resamples, report)
     if (found.status == UNCHECKED).any():
         found = _plain_estimate(problem, method, strategy, C, init, resamples, report)
-    index = ... if count == C.size else (first, ...) if resamples is None else (slice(None), first)
-    return Estimate(*(part[index].copy() for part in found))
+    return Estimate(*(np.array(part[index], order="C") for part in found))
 
 
 def _plain_estimate(
