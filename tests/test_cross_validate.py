@@ -9,7 +9,7 @@ from reference import logistic_objective, logistic_optimum, table
 from scipy import sparse, special
 from sklearn import metrics as peer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit
+from sklearn.model_selection import RepeatedKFold, TimeSeriesSplit
 
 import jlogreg as jl
 from jlogreg.metrics.inputs import scores_of
@@ -339,7 +339,7 @@ def test_the_result_is_immutable_prints_and_can_be_saved(tmp_path):
         ({"folds": 1}, "folds must be at least 2"),
         ({"folds": 2.5}, "folds must be a whole"),
         ({"folds": "loo"}, "approx_loo"),
-        ({"folds": KFold()}, "one fold id per row"),
+        ({"folds": object()}, "one fold id per row"),
         ({"folds": 4, "y": np.where(np.arange(200) < 3, "rare", "common")}, "'rare', has only 3 rows"),
         ({"folds": Y}, "no row of class 0"),
         ({"folds": np.zeros(200)}, "no row of class"),

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlogreg._terms import full_precision, static
+from jlogreg.problem.axes import Axes, principal_axes
 from jlogreg.problem.design import Design, Storage
 
 GRAM_CHUNK_ENTRIES = 2**19  # Of the weighted copy of the rows behind a Gram matrix. This many stay in the cache.
@@ -22,6 +23,7 @@ _RUN = 16  # Consecutive rows in the sample.
 class Dense(Design):
     matrix: Any
     sample: Any = None  # Some of the rows, transposed: see `sampled`.
+    axes: Axes | None = None
     sample_stride: int = static(0)
     shards: int = static(1)  # Samples and chunks take the same rows of each shard, so that no row changes device.
 
@@ -36,6 +38,10 @@ class Dense(Design):
     @property
     def storage(self) -> Storage:
         return "dense" if self.shards == 1 else "sharded"
+
+    @property
+    def principal(self) -> Axes | None:
+        return self.axes
 
     def last(self, features: int) -> "Dense":
         """The design of only so many features. In NumPy it is a view."""
@@ -79,6 +85,13 @@ class Dense(Design):
         rows = self._runs(jax.lax.stop_gradient(self.matrix), stride, 0).astype(jnp.float32)
         # Without the barrier XLA transposes every row first.
         return replace(self, sample=jax.lax.optimization_barrier(rows).T, sample_stride=stride)
+
+    def with_axes(self, standardize: Any, leading: int) -> "Dense":
+        """The design with its principal axes. They ignore the rows' weights, so all refits share them."""
+        fixed = jax.lax.stop_gradient(self)
+        gram = jnp.einsum("np,nq->pq", fixed.matrix, fixed.matrix, precision=full_precision())
+        axes = principal_axes(fixed.matrix, gram, fixed.scale, standardize, leading)
+        return replace(self, axes=axes._replace(leading=Dense(None, None, None, axes.leading)))
 
     def on_sample(self, by_row: Array) -> Array:
         return self._runs(by_row, self.sample_stride, by_row.ndim - 1)

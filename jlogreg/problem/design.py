@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg.problem.axes import Axes
 from jlogreg.problem.score_hessian import Operator, ScoreHessian
 
 Storage = Literal["dense", "sharded", "sparse", "streamed"]
@@ -90,6 +91,11 @@ class Design:
     def sampled(self, stride: int) -> "Design":
         """The design with one row in `stride` set aside, for `on_sample` and `sample_gram`."""
         raise NotImplementedError
+
+    @property
+    def principal(self) -> Axes | None:
+        """Its principal axes, if they have been found."""
+        return None
 
     def on_sample(self, by_row: Array) -> Array:
         """The entries, along the last axis, of the rows that are set aside; all of them if none are."""

@@ -9,9 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlogreg._terms import static
+from jlogreg._terms import full_precision, static
 
 Operator = Callable[[Array], Array]
+
+_WINDOW = 32  # On a CPU, a sum over two axes that are both longer than this is 30 times slower than one at a time.
+
+
+def inner(first: Array, second: Array) -> Array:
+    """Of two arrays that are shaped like the scores."""
+    if len(first) <= _WINDOW:
+        return jnp.vdot(first, second, precision=full_precision())
+    return jax.lax.optimization_barrier((first * second).sum(1)).sum()
 
 
 @jax.tree_util.register_dataclass

@@ -4,13 +4,14 @@ docs/algorithm.md has the equations.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlogreg.problem.dense import Dense
 from jlogreg.problem.objective import Point, Problem
 from jlogreg.solvers.batching.masks import any_in_batch, select
 from jlogreg.solvers.convergence.criteria import History, convergence_test
@@ -42,10 +43,14 @@ class State(NamedTuple):
 
 
 def with_sample(instance: Instance, strategy: Strategy) -> Instance:
-    """Set aside the rows that every rough build of the preconditioner will use."""
-    if not strategy.stride:
-        return instance
-    return instance._replace(problem=replace(instance.problem, design=instance.problem.design.sampled(strategy.stride)))
+    """Set aside what every build of the preconditioner will use: a sample of the rows, or the principal axes."""
+    problem, design = instance.problem, instance.problem.design
+    if strategy.rotated:
+        standardize = problem.standardize is not None and problem.standardize
+        design = cast(Dense, design).with_axes(standardize, strategy.block_size)
+    elif strategy.stride:
+        design = design.sampled(strategy.stride)
+    return instance._replace(problem=replace(problem, design=design))
 
 
 def begin(instance: Instance, strategy: Strategy, preconditioner: Preconditioner, predicted: Any = False) -> State:

@@ -27,6 +27,9 @@ _SPARSE_GRAM_WIDTH, _SPARSE_GRAM_WORK = 64, 2e7  # A sparse matrix costs a produ
 _REFACTORED_ENTRIES, _UPDATED_ENTRIES = 2**16, 2**20  # Of a matrix that each new face factors again, or updates.
 _REFACTORED_ENTRIES_PER_ROW = 30  # On a tall table, factoring is cheap next to a product.
 _COUPLED_SIZE, _COUPLED_CLASSES = 200, 16  # Up to these, one matrix holds all the classes of a softmax.
+_ROTATED_WIDTH = 128  # From so many columns, a diagonal along the principal axes beats a matrix for each class.
+_LEADING_WORK = 8  # The block of the leading axes has about so many entries for each column.
+_ROTATED_BUILD = 12  # What a build along the axes costs, in Hessian products.
 _CACHED_ENTRIES = 2**20  # A smaller X stays in the cache, where products are quick.
 _POLISHED_ENTRIES = 2**17  # On a smaller X, a product or two more go unnoticed.
 _TINY_SIZE, _TINY_ROWS = 16, 768  # Up to these, a new matrix at every step costs microseconds and gains many digits.
@@ -52,6 +55,7 @@ _KERNEL_ROWS, _KERNEL_ROWS_PER_C = 3000, 100  # The row space costs an eigendeco
 
 # Plain calls.
 _LONG_WORK = 4e9  # Entries of X read, which is about two seconds' worth.
+_SCORES_PER_PASS = 8  # A dense product for so many more scores takes as long as reading X once more.
 _CALL_ENTRIES, _FITS_PER_CALL = 2**28, 128  # Resamples in one call: about a second's work.
 _SEGMENTS, _SHORTEST_SEGMENT, _SEGMENT_ENTRIES = 2, 15, 2**12  # A cold start costs about ten warm ones.
 _SEPARATE_PATHS = 32  # On a CPU, up to so many folds are solved apart: as fast, and by the program of one path.
@@ -80,6 +84,7 @@ class Traits(NamedTuple):
     polyhedral: bool
     first_order_steps: int | None  # The limit on them. None for Newton's method.
     tabulable: bool
+    rotatable: bool  # A softmax under a ridge that treats all features alike, which a rotation leaves as it is.
     forced: tuple[tuple[str, Any], ...]
     path_axis: int | None  # The axis of the batch along which starts are predicted, counted from the last.
     Cs: int  # Its length.
@@ -96,6 +101,7 @@ class Strategy:
     # `M` is block diagonal: one block, one for each class, or one for each weight.
     blocks: int
     block_size: int
+    rotated: bool  # Each class has a block for the leading principal axes of X, and a diagonal along the others.
     stride: int  # A rough build takes one row in so many, in float32. With 0 every build is exact.
     build_cost: float  # In Hessian products.
     exact_build_cost: float
@@ -143,8 +149,9 @@ class Strategy:
 def forced(**choices: Any) -> Iterator[None]:
     """Override choices in the calls within, for tests and tuning.
 
-    They are `backend`, `preconditioner` ("full", "per_class" or "diagonal"), `set_size`, and any of `stride`,
-    `paths_per_block`, `Cs_per_block`, `reduction`, `stepwise`, `tabulates`, `resamples_per_call` and `segments`.
+    They are `backend`, `preconditioner` ("full", "per_class", "rotated" or "diagonal"), `set_size`, and any of
+    `stride`, `paths_per_block`, `Cs_per_block`, `reduction`, `stepwise`, `tabulates`, `resamples_per_call` and
+    `segments`.
     """
     token = _forced.set(tuple(sorted(choices.items())))
     try:
@@ -178,6 +185,7 @@ def traits_of(problem: Problem, method: Method | None, Cs: int = 0, paths: int =
         polyhedral=problem.polyhedral,
         first_order_steps=steps,
         tabulable=_takes_newton_steps(method) and can_tabulate(problem) and (problem.finite_at_zero or problem.ordinal),
+        rotatable=_takes_newton_steps(method) and _can_rotate(problem),
         forced=forced,
         path_axis=-1 if Cs else None,
         Cs=max(Cs, 1),
@@ -193,6 +201,13 @@ def can_tabulate(problem: Problem) -> bool:
     scores, rows = problem.score_shape
     small = scores <= _TABLED_SCORES and scores**2 * rows <= _TABLE_ENTRIES
     return small and jax.tree.structure(problem.loss.formula) != _LOGISTIC
+
+
+def _can_rotate(problem: Problem) -> bool:
+    isotropic = problem.smooth and _kind_of_penalty(problem) == "ridge"
+    isotropic &= not any(np.ndim(leaf) for leaf in jax.tree.leaves(problem.penalty))
+    dense = problem.design.storage == "dense" and problem.dtype == np.float64
+    return isotropic and dense and problem.softmax and not problem.one_vs_rest and problem.score_term is None
 
 
 def _takes_newton_steps(method: Method | None) -> bool:
@@ -244,8 +259,10 @@ def as_path(strategy: Strategy) -> Strategy | None:
 @lru_cache(maxsize=1024)
 def choose(traits: Traits) -> Strategy:
     forced, on_cpu = dict(traits.forced), traits.backend == "cpu"
-    blocks, size = _preconditioner(traits, forced.get("preconditioner"))
-    stride = forced.get("stride", _stride(traits, blocks, size)) if _can_sample(traits, size) else 0
+    kind = forced.get("preconditioner")
+    rotated = traits.rotatable and (kind == "rotated" if kind else _rotation_pays(traits))
+    blocks, size = _preconditioner(traits, "rotated" if rotated else kind)
+    stride = forced.get("stride", _stride(traits, blocks, size)) if _can_sample(traits, size) and not rotated else 0
     reduction, reduced = _reduction(traits, size, forced)
     threads = int(np.clip(_THREAD_ENTRIES // (traits.entries + 16 * traits.scores * traits.rows), 1, _MOST_THREADS))
     threads = threads if on_cpu and traits.storage != "sharded" else 1
@@ -254,7 +271,7 @@ def choose(traits: Traits) -> Strategy:
     paths_per_block, Cs_per_block = _block_shape(traits, paths, blocks, size, reduction == "row_space", forced)
     # Fits share their products but not their builds. Refits all need theirs at once, and on a path few fits do.
     cost_factor = 1 if paths_per_block * Cs_per_block == 1 else 0.7 if Cs_per_block > 1 else 2.5
-    costs = _build_costs(traits, size, stride)
+    costs = (_ROTATED_BUILD,) * 2 if rotated else _build_costs(traits, size, stride)
     stepwise = traits.storage == "streamed" or forced.get("stepwise", _may_take_long(traits, paths, blocks))
     sequential = paths == Cs_per_block == 1 and traits.convex and reduction != "row_space" and not traits.resamples
     worth_cutting = traits.Cs >= _SEGMENTS * _SHORTEST_SEGMENT and traits.entries >= _SEGMENT_ENTRIES
@@ -262,6 +279,7 @@ def choose(traits: Traits) -> Strategy:
         traits=traits,
         blocks=blocks,
         block_size=size,
+        rotated=rotated,
         stride=stride,
         build_cost=cost_factor * costs[0],
         exact_build_cost=cost_factor * costs[1],
@@ -297,7 +315,13 @@ def _preconditioner(traits: Traits, kind: str | None) -> tuple[int, int]:
         kind = "full"
     elif kind is None and _affords_matrix(traits):
         kind = "full" if m * width <= _COUPLED_SIZE and m <= _COUPLED_CLASSES else "per_class"
-    return {"full": (1, m * width), "per_class": (m, width)}.get(kind or "diagonal", (m * width, 1))
+    leading = min(_VECTOR * round(math.sqrt(_LEADING_WORK * width) / _VECTOR), width - 1)
+    shapes = {"full": (1, m * width), "per_class": (m, width), "rotated": (m, max(leading, 2))}
+    return shapes.get(kind or "diagonal", (m * width, 1))
+
+
+def _rotation_pays(traits: Traits) -> bool:
+    return _ROTATED_WIDTH <= traits.width <= min(_GRAM_WIDTH, max(2 * traits.rows, _NARROW))
 
 
 def _affords_matrix(traits: Traits) -> bool:
@@ -418,4 +442,5 @@ def _may_take_long(traits: Traits, paths: int, blocks: int) -> bool:
         products = fits * traits.first_order_steps
     else:
         products = (30 + 3 * fits) * (1 if blocks == 1 else 30 if traits.storage == "sparse" else 2)
-    return products * traits.entries * traits.scores > _LONG_WORK
+    passes = traits.scores if traits.storage == "sparse" else 1 + (traits.scores - 1) / _SCORES_PER_PASS
+    return products * passes * traits.entries > _LONG_WORK

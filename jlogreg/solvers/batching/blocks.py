@@ -115,7 +115,7 @@ def _conclude_alone(block: Batch, strategy: Strategy, state: loop.State) -> Solu
 
 @piece
 def begin_sweep(paths: Paths, known: Solution, strategy: Strategy) -> tuple[Paths, Sweep]:
-    if strategy.stride:
+    if strategy.stride or strategy.rotated:
         paths = paths._replace(batch=paths.batch.map(partial(loop.with_sample, strategy=strategy)))
     path, rank = schedule.blocks(strategy, len(known.status))
     needed = _pending(known, path, rank).any(1)

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlogreg._terms import full_precision
 from jlogreg.problem.objective import Problem
-from jlogreg.problem.score_hessian import Operator
+from jlogreg.problem.score_hessian import Operator, inner
 from jlogreg.solvers.batching.masks import any_in_batch
 from jlogreg.solvers.preconditioner.state import Preconditioner
 
@@ -34,7 +33,7 @@ class Hessian(NamedTuple):
 
     def curvature(self, change: Array, scores: Array) -> Array:
         """`change' H change`, which needs no further product with X."""
-        of_loss = jnp.vdot(scores, self.of_scores(scores), precision=full_precision())
+        of_loss = inner(scores, self.of_scores(scores))
         return of_loss + (change * self.of_penalty(change)).sum()
 
     def preconditioned(self, preconditioner: Preconditioner, theta: Array) -> "Hessian":
@@ -107,7 +106,7 @@ def conjugate_gradients(
     def step(old: CGState, moving: Array, wants_residual: Any) -> tuple[Array, ...]:
         scores = design.scores(old.direction)
         weighted, penalised = hessian.of_scores(scores), hessian.of_penalty(old.direction)
-        curvature = jnp.vdot(scores, weighted, precision=full_precision()) + (old.direction * penalised).sum()
+        curvature = inner(scores, weighted) + (old.direction * penalised).sum()
         indefinite = moving & ~(curvature > _POSITIVE * old.rz)
         # Such a direction still descends, so take it and let a line search judge.
         length = old.rz / jnp.where(indefinite, jnp.maximum(-curvature, old.rz / _LONGEST_STEP), curvature)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlogreg._terms import full_precision
 from jlogreg.problem.objective import Point, Problem
+from jlogreg.problem.score_hessian import inner
 from jlogreg.solvers.batching.masks import any_in_batch, select
 from jlogreg.solvers.interface import StepResult
 from jlogreg.solvers.status import RUNNING, Status
@@ -71,7 +71,7 @@ def judge(problem: Problem, start: Point, line: Line, search: Search) -> Search:
     if not problem.smooth:
         theta, slope = jnp.where(length == 1, line.end, theta), problem.nonsmooth.change(start.theta, line.end)
     point = problem.evaluate(theta, trial_scores(start, line, search))
-    slope += jnp.vdot(point.residuals, line.scores, precision=full_precision())
+    slope += inner(point.residuals, line.scores)
     slope += jax.jvp(problem.penalty_value, (point.theta,), (line.direction,))[1]
 
     rounding = _ROUNDINGS * problem.eps * (abs(start.value) + problem.weights.sum())

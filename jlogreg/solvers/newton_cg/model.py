@@ -22,6 +22,7 @@ _LEAST_SCALE = 1e-3  # Of the size of the slopes, for an objective that a consta
 _STEEPEST = 1e3  # The largest mean slope that counts. Next to a pole, such as p = 0 under the identity link, it soars.
 _ROUNDINGS = {4: 2, 8: 32}  # A gradient's error in units of eps, by its bytes. float32 has no digits to spare.
 _SCORE_MARGIN = 3  # The errors of several weights add up in a score.
+_POLISHED_SHARE = 0.1  # Where a product costs microseconds, a step that goes without one must be this much smaller.
 
 
 class Accuracy(NamedTuple):
@@ -65,7 +66,8 @@ class Model(NamedTuple):
         if self.accuracy.predicted is None or self.strategy.blocks > 1 or self.problem.score_term is not None:
             return None
         overshoot = bounds.upper_bound(self.problem, preconditioner, self.diagonals) - 1
-        return self.accuracy.predicted * self.lower_bound(preconditioner) / jnp.maximum(overshoot, 1) ** 2
+        share = _POLISHED_SHARE if self.strategy.polishes and self.problem.smooth else 1
+        return share * self.accuracy.predicted * self.lower_bound(preconditioner) / jnp.maximum(overshoot, 1) ** 2
 
     def is_negligible(self, mu: Array, theta: Array, preconditioned: Array, rz: Array) -> Array:
         """Whether the rest of a step, which is at most `preconditioned / mu`, would pass the convergence test."""

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
+from jlogreg.problem.axes import Axes
 from jlogreg.problem.nonsmooth import Face
 from jlogreg.problem.objective import Problem
 from jlogreg.problem.score_hessian import ScoreHessian
@@ -72,6 +73,8 @@ def _build(
     # Negative curvature is left out, so that `M` is positive definite.
     rows = jnp.maximum(row_diagonal(of_scores) if now.rows is None else now.rows, 0) + score_term_diagonal(of_scores)
     now = Diagonals(rows, jnp.maximum(now.penalty, 0), now.total)
+    if (axes := problem.design.principal) is not None:
+        return _along_axes(problem, strategy, axes, now._replace(total=rows.sum()), old)
     matrix, total = loss_blocks(problem, strategy, of_scores, now, old.exact)
     of_loss = abs(cholesky.diagonal(matrix)).reshape(m, width)
     matrix += penalty_blocks(problem, strategy, theta, now.penalty)
@@ -90,6 +93,26 @@ def _build(
     missing = np.eye(strategy.block_size, dtype=bool) & (cholesky.diagonal(matrix)[:, None] <= 0)
     no_face = old.face._replace(key=jnp.full_like(old.face.key, np.nan))  # It is factored once the face is known.
     return new._replace(matrix=jnp.where(missing, _typical_curvature(problem, new), matrix), face=no_face)
+
+
+def _along_axes(problem: Problem, strategy: Strategy, axes: Axes, now: Diagonals, old: Preconditioner) -> Preconditioner:
+    """Each class's Hessian along the principal axes: a matrix for the leading ones, and a diagonal for the rest."""
+    of_loss, blocks = (jnp.where(jnp.isfinite(part), part, 0) for part in axes.gram_parts(now.rows))
+    by_column, size = axes.by_column(of_loss), strategy.block_size
+    new = old._replace(
+        mean_squares=by_column / jnp.where(now.total > 0, now.total, 1),
+        built_at=now,
+        extra_iterations=jnp.zeros_like(now.total),
+        factorisations=old.factorisations + 1,
+    )
+    # Along collinear columns `X V` is only rounding error, which must not pass for curvature.
+    damping, typical = _jitter(problem, strategy, new) * axes.along(by_column), _typical_curvature(problem, new)
+    added = axes.along(now.penalty) + damping
+    inverse = 1 / jnp.where(of_loss + added > 0, of_loss + added, typical)
+    blocks += added[:, -size:, None] * np.eye(size)
+    factor, full_rank = cholesky.inverse_factor(blocks, jnp.asarray(_least_jitter(np.float32)), typical)
+    new = new._replace(along_axes=inverse.at[:, -size:].set(cholesky.inverse_diagonal(factor)))
+    return _with_factor(problem, factor, full_rank & cholesky.is_immaterial(damping, new.along_axes), new)
 
 
 def _updated_to(problem: Problem, strategy: Strategy, theta: Array, face: Face, old: Preconditioner) -> Preconditioner:
@@ -123,7 +146,10 @@ def _factored(problem: Problem, strategy: Strategy, matrix: Array, new: Precondi
 
 def _with_factor(problem: Problem, factor: Array, full_rank: Array, new: Preconditioner) -> Preconditioner:
     design, free = problem.design, True if new.face is None else new.face.free
-    inverse_diagonal = cholesky.inverse_diagonal(factor).reshape(problem.theta_shape)
+    if design.principal is None:
+        inverse_diagonal = cholesky.inverse_diagonal(factor).reshape(problem.theta_shape)
+    else:
+        inverse_diagonal = design.principal.inverse_by_column(new.along_axes)
     leverage = problem.n_scores * design.shape[0] * (free * design.max_abs**2 * inverse_diagonal).sum()
     unseen = free & (new.mean_squares + new.built_at.penalty == 0) & ~design.empty
     tiny = np.finfo(problem.dtype).tiny
@@ -140,6 +166,10 @@ def _typical_curvature(problem: Problem, preconditioner: Preconditioner) -> Arra
     return jnp.where(preconditioner.built_at.total > 0, preconditioner.built_at.total, problem.weights.sum())
 
 
+def _least_jitter(dtype: Any) -> float:
+    return max(_ROUNDINGS * float(np.finfo(dtype).eps), _LEAST_JITTER)
+
+
 def _jitter(problem: Problem, strategy: Strategy, preconditioner: Preconditioner) -> Array:
-    fine, coarse = (max(_ROUNDINGS * float(np.finfo(kind).eps), _LEAST_JITTER) for kind in (problem.dtype, np.float32))
+    fine, coarse = _least_jitter(problem.dtype), _least_jitter(np.float32)
     return jnp.where((strategy.stride > 0) & ~jnp.asarray(preconditioner.exact), coarse, fine).astype(problem.dtype)

@@ -33,10 +33,13 @@ class Preconditioner(NamedTuple):
     factorisations: Array  # For the current fit.
     matrix: Any = None  # With a nonsmooth term, `M` itself. It is factored again on each face.
     face: Any = None
+    along_axes: Any = None  # With principal axes, the diagonal of `M^-1` along them. `R` is for the leading ones.
 
     def solve(self, problem: Problem, vector: Array) -> Array:
         """`M^-1 vector`, on the face."""
         vector = vector if self.face is None else self.face.project_gradient(vector)
+        if (axes := problem.design.principal) is not None:
+            return problem.centred(axes.solve(self.along_axes, self.inverse_factor, problem.centred(vector)))
         blocked = problem.centred(vector).reshape(self.inverse_factor.shape[:2])
         half = jnp.einsum("bij,bj->bi", self.inverse_factor, blocked, precision=full_precision())
         result = jnp.einsum("bij,bi->bj", self.inverse_factor, half, precision=full_precision())
@@ -92,6 +95,6 @@ def unbuilt(problem: Problem, strategy: Strategy) -> Preconditioner:
     diagonals = Diagonals(problem.design.on_sample(by_row), by_weight, zero)
     empty = Preconditioner(blocks, by_weight, by_weight, diagonals, zero, no, zero + np.inf, no, jnp.int32(0))
     if problem.smooth:
-        return empty
+        return empty._replace(along_axes=by_weight if strategy.rotated else None)
     face = jax.eval_shape(lambda: problem.nonsmooth.face(by_weight, by_weight, by_weight))
     return empty._replace(matrix=blocks, face=jax.tree.map(jnp.zeros_like, face))

@@ -124,9 +124,8 @@ def trace(
         check_result_size(steps + 1, task, "Use fewer steps.")
         start = read_start(init, task.schema, task.problem.design.features, call.dtype)
         method = bound_method(keywords, task, call)
-        estimate = programs.trace(
-            task.problem, method, programs.strategy_for(task.problem, method, ()), strength, start, steps
-        )
+        strategy = programs.strategy_for(task.problem, method, (), far=start is not None)
+        estimate = programs.trace(task.problem, method, strategy, strength, start, steps)
         return as_fit(call.returned(estimate) if call.plain else estimate, strength, task, call)
 
     return run_fit(keywords, work)

@@ -24,7 +24,8 @@ def fit_at(task: Task, method: Method, C: Any, init: Start = None, warm: bool = 
 
 def _fit_at(problem: Problem, method: Method, C: Any, init: Start, warm: bool, show: bool) -> Estimate:
     """A plain call may cut a sequential path into segments, one for each thread."""
-    strategy = strategy_for(problem, method, C.shape, warm)
+    far = init is not None and (isinstance(C, jax.core.Tracer) or not np.isfinite(C).all())
+    strategy = strategy_for(problem, method, C.shape, warm, far=far)
     if not C.ndim and init is None and problem.penalty.builtin and is_plain() and (path := as_path(strategy)):
         return estimate(problem, method, path, C)
     whole = strategy.segments == 1 or strategy.traits.path_axis is None or not is_plain()

@@ -48,12 +48,17 @@ class Resamples(NamedTuple):
 
 
 def strategy_for(
-    problem: Problem, method: Method, shape: tuple[int, ...], warm: bool = True, resamples: int = 0
+    problem: Problem, method: Method, shape: tuple[int, ...], warm: bool = True, resamples: int = 0, far: bool = False
 ) -> Strategy:
-    """For Cs of that shape. Unless `warm`, they are separate fits and no path."""
+    """For Cs of that shape. Unless `warm`, they are separate fits and no path.
+
+    A start may be `far` out on separated data, where the loss is flat. Only whole matrices show that.
+    """
     if shape and warm and method.solver.second_order:
-        return choose(traits_of(problem, method, Cs=shape[0], resamples=resamples))
-    return choose(traits_of(problem, method, paths=shape[0] if shape else 1, resamples=resamples))
+        traits = traits_of(problem, method, Cs=shape[0], resamples=resamples)
+    else:
+        traits = traits_of(problem, method, paths=shape[0] if shape else 1, resamples=resamples)
+    return choose(traits._replace(rotatable=False) if far else traits)
 
 
 def estimate(
