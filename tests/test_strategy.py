@@ -12,7 +12,7 @@ from jlogreg.penalties import elastic_net, group_lasso, l1, l2
 from jlogreg.solvers import strategy
 from jlogreg.solvers.batching import schedule
 from jlogreg.solvers.strategy import forced
-from jlogreg.verbs.runtime import programs
+from jlogreg.verbs.runtime import fits, programs
 
 slow = pytest.mark.slow
 X, y = table(120, 24)
@@ -83,6 +83,84 @@ def test_each_preconditioner_of_a_softmax(name, kind, chosen):
     with forced(preconditioner=kind):
         assert_optimal(jl.path(rows, labels, Cs, penalty=penalty), rows, labels, **terms)
     assert chosen[0].blocks == {"full": 1, "per_class": 3, "diagonal": 3 * chosen[0].traits.width}[kind]
+
+
+def awkward_table():
+    """Raw units, with a column of zeros, a constant one and a duplicate."""
+    rows, labels = table(150, 30, classes=4)
+    rows = (rows + 3) * np.geomspace(0.1, 100, 30)
+    return np.c_[rows[:, :9], np.zeros(150), rows[:, 9:], np.full(150, 2.0), rows[:, 0]], labels
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        *(
+            pytest.param(keywords, marks=slow)
+            for keywords in (
+                {"fit_intercept": False},
+                {"standardize": True, "sample_weight": np.arange(150) % 3},
+                {"loss": jl.losses.label_smoothing(0.1)},
+                {"penalty": jl.penalties.ridge(2.0, mean=0.1)},
+            )
+        ),
+    ],
+    ids=lambda keywords: "-".join(keywords),
+)
+def test_the_principal_axes_give_the_optimum_that_a_whole_matrix_does(keywords, chosen):
+    rows, labels = awkward_table()
+    with forced(preconditioner="rotated"):
+        path = jl.path(rows, labels, Cs[:6], **keywords)
+    assert chosen[0].rotated and path.converged.all()
+    with forced(preconditioner="full"):
+        exact = jl.path(rows, labels, Cs[:6], tol=1e-13, **keywords)
+    np.testing.assert_allclose(path.objective, exact.objective, rtol=1e-8)
+    np.testing.assert_allclose(path.predict_proba(rows), exact.predict_proba(rows), atol=1e-4)
+    assert "penalty" in keywords or not path.coef[..., 9].any()
+
+
+@slow
+def test_the_principal_axes_without_a_penalty():
+    rows, labels = table(400, 12, classes=3)
+    twice, separated = np.c_[rows, rows[:, 0]], np.c_[rows, (labels == 0) & (np.arange(400) < 40)]
+    exact = jl.fit(rows, labels, C=np.inf)
+    with forced(preconditioner="rotated"):
+        np.testing.assert_allclose(jl.fit(twice, labels, C=np.inf).check().objective, exact.objective, rtol=1e-8)
+        with pytest.warns(jl.ConvergenceWarning):
+            ended = jl.fit(separated, labels, C=np.inf)
+        far = np.c_[exact.coef, [200, -100, -100]], exact.intercept
+        with pytest.warns(jl.ConvergenceWarning):
+            started_there = jl.fit(separated, labels, C=np.inf, init=far)
+    assert ended.status == started_there.status == jl.Status.DIVERGING
+
+
+@slow
+def test_a_probe_under_transformations_and_in_folds(chosen, x64):
+    rows, labels = table(200, 120, classes=4)
+
+    def score(C):
+        return jl.fit(rows, labels, C=C, tol=1e-13).decision_function(rows[:1])[0, 0]
+
+    np.testing.assert_allclose(jax.jit(jax.grad(score))(0.1), (score(0.1001) - score(0.0999)) / 2e-4, rtol=1e-4)
+    weights = np.random.default_rng(0).poisson(1.0, (3, 200)).astype(float)
+    refits = jax.vmap(lambda w: jl.fit(rows, labels, sample_weight=w))(weights)
+    for refit, w in zip(refits, weights.astype(int), strict=True):
+        assert_optimal(refit, rows.repeat(w, 0), labels.repeat(w), l2=1)
+    found = jl.cross_validate(rows, labels, np.geomspace(1e-4, 100, 7))
+    assert found.verified.all() and all(one.rotated for one in chosen)
+    assert_optimal(found.path, rows, labels, l2=1)
+
+
+def test_a_narrow_table_of_dummies_keeps_a_matrix_for_each_class(monkeypatch):
+    def stop(problem, method, strategy, *_, **__):
+        raise StopIteration(strategy.rotated)
+
+    monkeypatch.setattr(fits, "estimate", stop)
+    rows, labels = table(300, 120, classes=4)
+    for X, rotated in (rows, True), (rows > 1.5, False):
+        with pytest.raises(StopIteration, match=str(rotated)):
+            jl.fit(X, labels)
 
 
 @slow

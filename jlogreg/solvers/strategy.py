@@ -27,7 +27,9 @@ _SPARSE_GRAM_WIDTH, _SPARSE_GRAM_WORK = 64, 2e7  # A sparse matrix costs a produ
 _REFACTORED_ENTRIES, _UPDATED_ENTRIES = 2**16, 2**20  # Of a matrix that each new face factors again, or updates.
 _REFACTORED_ENTRIES_PER_ROW = 30  # On a tall table, factoring is cheap next to a product.
 _COUPLED_SIZE, _COUPLED_CLASSES = 200, 16  # Up to these, one matrix holds all the classes of a softmax.
-_ROTATED_WIDTH = 128  # From so many columns, a diagonal along the principal axes beats a matrix for each class.
+# From so many columns, the principal axes beat a matrix for each class. Rare levels take them ten times the products.
+_ROTATED_WIDTH, _ROTATED_WIDTH_OF_DUMMIES = 96, 512
+_COMPARED_ROWS = 32  # Enough to tell whether most entries repeat, as those of dummies do.
 _LEADING_WORK = 8  # The block of the leading axes has about so many entries for each column.
 _ROTATED_BUILD = 12  # What a build along the axes costs, in Hessian products.
 _CACHED_ENTRIES = 2**20  # A smaller X stays in the cache, where products are quick.
@@ -207,7 +209,16 @@ def _can_rotate(problem: Problem) -> bool:
     isotropic = problem.smooth and _kind_of_penalty(problem) == "ridge"
     isotropic &= not any(np.ndim(leaf) for leaf in jax.tree.leaves(problem.penalty))
     dense = problem.design.storage == "dense" and problem.dtype == np.float64
-    return isotropic and dense and problem.softmax and not problem.one_vs_rest and problem.score_term is None
+    coupled = problem.softmax and not problem.one_vs_rest and problem.score_term is None
+    return isotropic and dense and coupled and not _is_narrow_dummies(problem.design)
+
+
+def _is_narrow_dummies(design: Any) -> bool:
+    """Whether X is known to be mostly dummies, and few enough for a matrix for each class."""
+    if design.shape[1] >= _ROTATED_WIDTH_OF_DUMMIES or not isinstance(design.matrix, np.ndarray):
+        return False
+    some = design.matrix[: min(_COMPARED_ROWS, design.shape[0] // 2), design.max_abs > 0]
+    return bool(2 * (some[1:] == some[:-1]).sum() > some[1:].size)
 
 
 def _takes_newton_steps(method: Method | None) -> bool:
@@ -259,9 +270,9 @@ def as_path(strategy: Strategy) -> Strategy | None:
 @lru_cache(maxsize=1024)
 def choose(traits: Traits) -> Strategy:
     forced, on_cpu = dict(traits.forced), traits.backend == "cpu"
-    kind = forced.get("preconditioner")
-    rotated = traits.rotatable and (kind == "rotated" if kind else _rotation_pays(traits))
-    blocks, size = _preconditioner(traits, "rotated" if rotated else kind)
+    kind = forced.get("preconditioner", "rotated" if _rotation_pays(traits) else None)
+    rotated = kind == "rotated" and traits.rotatable
+    blocks, size = _preconditioner(traits, None if kind == "rotated" and not rotated else kind)
     stride = forced.get("stride", _stride(traits, blocks, size)) if _can_sample(traits, size) and not rotated else 0
     reduction, reduced = _reduction(traits, size, forced)
     threads = int(np.clip(_THREAD_ENTRIES // (traits.entries + 16 * traits.scores * traits.rows), 1, _MOST_THREADS))

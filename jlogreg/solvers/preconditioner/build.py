@@ -95,7 +95,9 @@ def _build(
     return new._replace(matrix=jnp.where(missing, _typical_curvature(problem, new), matrix), face=no_face)
 
 
-def _along_axes(problem: Problem, strategy: Strategy, axes: Axes, now: Diagonals, old: Preconditioner) -> Preconditioner:
+def _along_axes(
+    problem: Problem, strategy: Strategy, axes: Axes, now: Diagonals, old: Preconditioner
+) -> Preconditioner:
     """Each class's Hessian along the principal axes: a matrix for the leading ones, and a diagonal for the rest."""
     of_loss, blocks = (jnp.where(jnp.isfinite(part), part, 0) for part in axes.gram_parts(now.rows))
     by_column, size = axes.by_column(of_loss), strategy.block_size
