@@ -13,12 +13,13 @@ if ! Rscript -e 'library(glmnet)' >/dev/null 2>&1; then
     fi
     apt-get update -qq >&2 && apt-get install -y -qq r-cran-glmnet >&2
 fi
-environment .venv-benchmark "$(find_python 3.14 3.13 3.12 3.11)" -e . scikit-learn glum pandas polars statsmodels mlxtend
-environment .venv-adelie "$(find_python 3.11 3.12)" adelie  # It needs NumPy 1.
+environment .venv-benchmark python3 -e . scikit-learn pandas polars statsmodels mlxtend
+# adelie needs NumPy 1, and glum has no build for Python 3.15. With pyenv, the variable selects Python 3.12.
+PYENV_VERSION=3.12 environment .venv-peers python3.12 adelie glum
 
-.venv-benchmark/bin/python experiments/benchmark/compare.py .venv-adelie/bin/python "$@"
+.venv-benchmark/bin/python experiments/benchmark/compare.py .venv-peers/bin/python "$@"
 if [ $# = 0 ]; then
-    .venv-benchmark/bin/python experiments/benchmark/resampling.py .venv-adelie/bin/python
+    .venv-benchmark/bin/python experiments/benchmark/resampling.py .venv-peers/bin/python
     for part in custom prediction waiting; do
         .venv-benchmark/bin/python "experiments/benchmark/$part.py"
     done

@@ -5,6 +5,8 @@ import time
 from typing import Any
 
 import numpy as np
+lazy import matplotlib
+lazy from matplotlib import pyplot
 
 import jlogreg as jl
 
@@ -13,8 +15,6 @@ _SHOWN = [33, 66, 99]  # Of 100 Cs: whole powers of ten on both grids.
 
 def main() -> None:
     argparse.ArgumentParser(prog="python -m jlogreg", description=__doc__).parse_args()
-    import matplotlib
-
     matplotlib.use("agg")  # Needs no display.
 
     iris = jl.datasets.iris()
@@ -66,8 +66,6 @@ def _report(title: str, X: np.ndarray, y: np.ndarray, held_out: np.ndarray, name
 
 
 def _save(ax: Any, file: str) -> None:
-    from matplotlib import pyplot
-
     try:
         ax.figure.savefig(file, dpi=130)
     except OSError as error:

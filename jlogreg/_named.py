@@ -68,10 +68,10 @@ class NamedPenalty(Term):
     def __call__(self, *_: Any) -> Any:
         raise TypeError("A penalty with options by name knows their order only inside a fit. To call it, give arrays.")
 
-    def __add__(self, other: Any) -> "NamedPenalty":
+    def __add__(self, other: Any) -> NamedPenalty:
         return NamedPenalty((self, as_pytree(other)), _sum) if callable(other) else NotImplemented
 
-    def __mul__(self, factor: Any) -> "NamedPenalty":
+    def __mul__(self, factor: Any) -> NamedPenalty:
         return NamedPenalty((self, factor), _product)
 
 

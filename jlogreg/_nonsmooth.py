@@ -57,7 +57,7 @@ class NonsmoothPart:
         if self.groups is not None and len(self.groups) != coef.shape[-1]:
             raise ValueError(f"groups has {len(self.groups)} labels, but there are {coef.shape[-1]} features.")
 
-    def scaled(self, factor: Any) -> "NonsmoothPart":
+    def scaled(self, factor: Any) -> NonsmoothPart:
         return NonsmoothPart(
             None if self.l1 is None else factor * self.l1,
             self.groups,
@@ -66,7 +66,7 @@ class NonsmoothPart:
             self.custom and replace(self.custom, factor=factor * self.custom.factor),
         )
 
-    def plus(self, other: "NonsmoothPart") -> "NonsmoothPart":
+    def plus(self, other: NonsmoothPart) -> NonsmoothPart:
         """The sum, where its proximal step is one term's after the other's."""
         if self.custom or other.custom:
             raise ValueError(

@@ -72,7 +72,7 @@ class Loss(Term):
         # A library loss has no use for `row_data`, but may be added to a function that has.
         return self.formula(jnp.asarray(z) * 1.0, jnp.asarray(y) * 1.0, *(() if self.builtin else row))
 
-    def __add__(self, other: "Loss | RowLoss") -> "Loss":
+    def __add__(self, other: Loss | RowLoss) -> Loss:
         if not callable(other):
             return NotImplemented
         other = other if isinstance(other, Loss) else Loss(other)
@@ -81,7 +81,7 @@ class Loss(Term):
             link = None
         return Loss(Partial(_sum, self, other), link, self.convex and other.convex, self.builtin and other.builtin)
 
-    def __mul__(self, factor: ArrayLike) -> "Loss":
+    def __mul__(self, factor: ArrayLike) -> Loss:
         scaled = Partial(_scaled, parameter("A loss's factor", factor, 0), self)
         return replace(self, formula=scaled, is_likelihood=False)
 

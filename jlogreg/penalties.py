@@ -61,7 +61,7 @@ class Penalty(Term):
             return other == "l1" and self.nonsmooth is not None
         return isinstance(other, Penalty) and vars(self) == vars(other)
 
-    def __add__(self, other: "Penalty | Smooth") -> "Penalty":
+    def __add__(self, other: Penalty | Smooth) -> Penalty:
         if not callable(other) or isinstance(other, NamedPenalty):
             return NotImplemented
         other = other if isinstance(other, Penalty) else Penalty(other)
@@ -72,7 +72,7 @@ class Penalty(Term):
         nonsmooth = first.plus(second) if first and second else first or second
         return Penalty(Partial(_sum, self.smooth, other.smooth), **shared, nonsmooth=nonsmooth)
 
-    def __mul__(self, factor: ArrayLike) -> "Penalty":
+    def __mul__(self, factor: ArrayLike) -> Penalty:
         factor = parameter("A penalty's factor", factor, 0)
         if factor.ndim:
             raise ValueError("A penalty scales by one number. For one per feature, give it factors=.")

@@ -1,6 +1,6 @@
 """Prints the rows of jlogreg beside the fastest peer. `experiments/benchmark.sh` sets it up.
 
-python compare.py ADELIE_PYTHON [WORDS IN THE NAMES OF WORKLOADS ...]
+python compare.py PEERS_PYTHON [WORDS IN THE NAMES OF WORKLOADS ...]
 """
 
 import json
@@ -27,10 +27,10 @@ def launch(python: str, script: str, *arguments: Any, threads: int | None = None
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def race(peers: list[str], file: Path, adelie_python: str, limit: float = 45) -> dict[tuple[str, int], float]:
+def race(peers: list[str], file: Path, peers_python: str, limit: float = 45) -> dict[tuple[str, int], float]:
     """The seconds of each peer and thread count that was accurate, and not far behind an earlier one."""
     times: dict[tuple[str, int], float] = {}
-    for python, group in groupby(peers, lambda peer: adelie_python if peer == "adelie" else sys.executable):
+    for python, group in groupby(peers, lambda peer: peers_python if peer in ("adelie", "glum") else sys.executable):
         named = list(group)
         for threads in sorted({count for peer in named for count in thread_counts(peer)}):
             entrants = [peer for peer in named if threads in thread_counts(peer)]
@@ -41,9 +41,9 @@ def race(peers: list[str], file: Path, adelie_python: str, limit: float = 45) ->
     return times
 
 
-def show_rows(name: str, work: Workload, adelie_python: str, file: Path) -> None:
+def show_rows(name: str, work: Workload, peers_python: str, file: Path) -> None:
     save(work, work.objectives(*solver_of(work, tol=1e-13, progress=False)()), file)
-    times = race(peers_for(work), file, adelie_python)
+    times = race(peers_for(work), file, peers_python)
     winner = min(times, key=times.__getitem__)
     for interface in "plain", *INTERFACES.get(name, ()):
         ours = launch(sys.executable, "ours.py", file, interface)
@@ -54,10 +54,10 @@ def show_rows(name: str, work: Workload, adelie_python: str, file: Path) -> None
 
 
 if __name__ == "__main__":
-    adelie_python, *words = sys.argv[1:]
+    peers_python, *words = sys.argv[1:]
     print(table.HEADER)
     table.heading("Beside the fastest peer")
     with tempfile.TemporaryDirectory() as folder:
         for name, make in WORKLOADS.items():
             if not words or any(word in name for word in words):
-                show_rows(name, make(), adelie_python, Path(folder) / "work.npz")
+                show_rows(name, make(), peers_python, Path(folder) / "work.npz")

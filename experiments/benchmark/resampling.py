@@ -1,6 +1,6 @@
 """Prints the rows of cross-validation and the bootstrap beside the fastest peer.
 
-    python resampling.py ADELIE_PYTHON
+    python resampling.py PEERS_PYTHON
 
 All peers race on a sample of the work, and the winner is timed on all of it. For cross-validation a peer is handed
 each training part ready made, with its own loosest tolerance, and scores nothing; jlogreg's time is the whole verb's.
@@ -71,7 +71,7 @@ def bootstrap() -> Job:
 JOBS = {"5-fold cross-validation, 100 Cs, 6,000 x 85": cross_validation, "1,000 bootstrap fits, 2,000 x 50": bootstrap}
 
 
-def show_row(name: str, adelie_python: str, file: Path) -> None:
+def show_row(name: str, peers_python: str, file: Path) -> None:
     job = JOBS[name]()
     best = job.objectives(tol=1e-13)
     gap = max((found / least - 1).max() for found, least in zip(job.objectives(), best, strict=True))
@@ -79,11 +79,11 @@ def show_row(name: str, adelie_python: str, file: Path) -> None:
         raise RuntimeError(f"jlogreg is {gap:.1e} from the optimum on {name}.")
 
     save(job.sample, best[0] if job.sample.weights is None else best[0][: len(job.sample.weights)], file)
-    times = race(peers_for(job.sample), file, adelie_python, 4)
+    times = race(peers_for(job.sample), file, peers_python, 4)
     (peer, threads), total = min(times, key=times.__getitem__), 0.0
     for part, least in zip(job.parts, best, strict=True):
         save(part, least, file)
-        python = adelie_python if peer == "adelie" else sys.executable
+        python = peers_python if peer in ("adelie", "glum") else sys.executable
         total += launch(python, "peers.py", file, threads, 60, peer, threads=threads)[peer]
     ours = launch(sys.executable, "resampling.py", "--time", name)
     table.show(name, ours["seconds"], ours["first"], total, peer.removeprefix("scikit-learn "))

@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -17,17 +17,15 @@ from jlogreg._compiled import keys, store
 from jlogreg._jax import executables
 from jlogreg._jax.tracing import is_plain, put_back, without_arguments
 
-Result = TypeVar("Result")
-
 MOST_EQUATIONS = 100_000  # In all the programs that are kept. About seven take one memory map.
 _OVERHEAD = 100  # What a program costs besides its equations.
 
-_programs: dict[Hashable, "_Program"] = {}
+_programs: dict[Hashable, _Program] = {}
 _lock, _clock = threading.Lock(), itertools.count()
 _process: int | None = None  # The one that has run programs.
 
 
-def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> Callable[..., Result]:
+def compiled[Result](function: Callable[..., Result], static: tuple[int, ...] = ()) -> Callable[..., Result]:
     """`static` holds the positions of hashable arguments, as `static_argnums` does."""
 
     @wraps(function)
@@ -37,7 +35,7 @@ def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> C
     return call
 
 
-def piece(function: Callable[..., Result], in_place: bool = False) -> Callable[..., Result]:
+def piece[Result](function: Callable[..., Result], in_place: bool = False) -> Callable[..., Result]:
     """A part of a larger algorithm. Under a trace it is inlined, and in a plain call it is a program.
 
     Arguments that it returns as they are, such as X, are not copied. With `in_place`, the first argument is used up,
@@ -54,7 +52,7 @@ def piece(function: Callable[..., Result], in_place: bool = False) -> Callable[.
     return call
 
 
-def repeated(function: Callable[..., Result], *fixed: Any, in_place: bool = False) -> Callable[..., Result]:
+def repeated[Result](function: Callable[..., Result], *fixed: Any, in_place: bool = False) -> Callable[..., Result]:
     """`partial(compiled(function), *fixed)` for a tight loop. It looks its program up once, so no type may change.
 
     With `in_place`, the first of the other arguments is used up.

@@ -49,7 +49,7 @@ def key_of(*parts: Any) -> str | None:
     pickler.fast = True  # Otherwise the bytes depend on which equal objects are the same one.
     try:
         pickler.dump(parts)
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError, KeyError):  # The last masks a deep one.
+    except pickle.PicklingError, TypeError, AttributeError, ValueError, KeyError:  # The last masks a deep one.
         return None
     return hashlib.sha256(_SOURCE + _machine() + repr(settings()).encode() + content.getvalue()).hexdigest()
 

@@ -11,6 +11,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+lazy import platformdirs
+
 VARIABLE = "JLOGREG_CACHE"
 MOST_BYTES = 2**29
 _OURS = re.compile(r"[0-9a-f]{64}\.(program|[0-9a-f]{16})")  # The folder may hold other files, which are left alone.
@@ -19,8 +21,6 @@ _DIGEST_BYTES = 32
 
 def location() -> str | None:
     """None if the store is off, or if the system has no owners of files to check."""
-    import platformdirs
-
     given = os.environ.get(VARIABLE, "")
     if given.lower() in ("off", "0") or not hasattr(os, "geteuid"):
         return None

@@ -8,7 +8,7 @@ enters the settings again, transforms the traced program with the ordinary `jax`
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +19,6 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jlogreg._jax.tracing import vmap_where_needed
 
 Scope = Callable[[], AbstractContextManager[Any]]
-Result = TypeVar("Result")
 
 _UNTYPED = int | float | np.ndarray | np.generic
 
@@ -27,7 +26,7 @@ _call = core.Primitive("jlogreg")
 _call.multiple_results = True
 
 
-def scoped(function: Callable[..., Result], scope: Scope, *arguments: Any) -> Result:
+def scoped[Result](function: Callable[..., Result], scope: Scope, *arguments: Any) -> Result:
     """`function(*arguments)`, which may also read tracers from its closure. `scope` must be hashable."""
     with scope():
         program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
@@ -132,7 +131,7 @@ def _vmap(operands: Any, axes: Any, *, program: Any, scope: Scope) -> tuple[list
 
     def batch(*operands: Any) -> list[Any]:
         # Solvers index the batch, which an Explicit mesh axis forbids. Its results go back where its operands were.
-        whole = operands if sharded is None else map(_resharded, operands, axes)
+        whole = operands if sharded is None else map(_resharded, operands, axes, strict=True)
         results, flags[:] = vmap_where_needed(partial(_run, program=program, scope=scope), axes, size, *whole)
         if sharded is None:
             return results

@@ -104,7 +104,7 @@ def _without_constants(closed: Any) -> tuple[list[Any], Any]:
     copies = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
     try:
         return taking(copies)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         usual = {kind: jax.dtypes.canonicalize_dtype(f"{kind}8") for kind in "fiu"}
         return taking([c if isinstance(c, jax.Array) else c.astype(usual.get(c.dtype.kind, c.dtype)) for c in copies])
 

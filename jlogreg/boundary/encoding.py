@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
+lazy from scipy import sparse
 
 from jlogreg._named import Features
 from jlogreg.boundary import limits
@@ -123,8 +124,6 @@ def encode(frame: nw.DataFrame[Any], schema: nw.Schema, encoding: Encoding, live
     shape = len(frame), len(encoding.names)
     entries = _entries(frame, encoding, live)
     if encoding.sparse and not dense:
-        from scipy import sparse
-
         features, values = (
             np.stack(np.broadcast_arrays(*part, np.arange(len(frame)))[:-1], 1) for part in zip(*entries, strict=True)
         )

@@ -5,6 +5,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
+lazy from scipy import sparse
 
 from jlogreg._terms import plain_name
 from jlogreg.boundary.arrays import as_numbers
@@ -87,8 +88,6 @@ def resolution(table: Any, encoding: Encoding | None) -> np.ndarray:
 
 def _as_csr(X: Any, canonical: bool) -> Any:
     """It may share the user's buffers, which are never written to."""
-    from scipy import sparse
-
     as_numbers("X", np.zeros(0, X.dtype))
     if not X.shape[1]:
         return np.zeros(X.shape)

@@ -6,15 +6,13 @@ import numbers
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jlogreg import penalties
 
 MULTICLASS = ("softmax", "ovr", "ordinal")
-
-Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ def check_count(name: str, value: Any, least: int) -> int:
     return int(value)  # type: ignore[call-overload]
 
 
-def takes_model(verb: Verb) -> Verb:
+def takes_model[Verb: Callable[..., Any]](verb: Verb) -> Verb:
     """Show the keywords behind a verb's `**model` in `help` and in tab completion."""
     signature = inspect.signature(verb)
     own = [parameter for parameter in signature.parameters.values() if parameter.kind is not parameter.VAR_KEYWORD]

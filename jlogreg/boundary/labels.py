@@ -24,7 +24,7 @@ class Classes:
     dtype: np.dtype[Any]
 
     @staticmethod
-    def of(labels: np.ndarray) -> "Classes":
+    def of(labels: np.ndarray) -> Classes:
         return Classes(tuple(labels.tolist()), labels.dtype)
 
     def array(self) -> np.ndarray:

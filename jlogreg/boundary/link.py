@@ -64,7 +64,7 @@ class _Frozen:
         log_p, log_q = self.versions[dtype](z.astype(dtype))
         return log_p.astype(z.dtype), log_q.astype(z.dtype)
 
-    def __deepcopy__(self, memo: Any) -> "_Frozen":
+    def __deepcopy__(self, memo: Any) -> _Frozen:
         return jax.tree.map(np.array, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,7 +76,7 @@ class _Frozen:
         _thaw(*state)  # Better to fail now than when the file is needed.
         return _thaw, state
 
-    def first_of_batch(self) -> "_Frozen":
+    def first_of_batch(self) -> _Frozen:
         def of(staged: Staged) -> Staged:
             leaves, structure = jax.tree.flatten(staged)
             inputs = staged.program.jaxpr.invars[:-1]

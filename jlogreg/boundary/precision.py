@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ from jlogreg._jax.scoped import scoped
 from jlogreg._jax.tracing import is_plain
 from jlogreg._terms import standard_promotion
 from jlogreg.boundary.tracing import in_dtype
-
-Result = TypeVar("Result")
 
 _BACKENDS_WITH_FLOAT64 = ("cpu", "gpu")
 
@@ -51,7 +49,7 @@ def call_in(dtype: Any = None) -> Iterator[Call]:
         yield Call(plain, chosen, chosen)
 
 
-def run_in(dtype: Any, work: Callable[[Call], Result]) -> Result:
+def run_in[Result](dtype: Any, work: Callable[[Call], Result]) -> Result:
     """`work(call)`. Unlike `call_in`, it works in float64 also for a caller who transforms it in float32."""
     with call_in(dtype) as call:
         if call.plain:

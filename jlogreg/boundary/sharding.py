@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+lazy from jax.experimental.multihost_utils import process_allgather
 
 from jlogreg._jax.tracing import is_plain
 from jlogreg.problem.objective import Problem
-
-Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 
 def is_sharded(array: Any) -> bool:
@@ -42,8 +41,6 @@ def gathered(tree: Any) -> Any:
     def whole(leaf: Any) -> Any:
         if not is_sharded(leaf) or leaf.is_fully_addressable:
             return leaf
-        from jax.experimental.multihost_utils import process_allgather
-
         return process_allgather(on_auto_mesh(leaf), tiled=True)
 
     return whole(tree) if not isinstance(tree, dict | tuple) else jax.tree.map(whole, tree)
@@ -62,7 +59,7 @@ def placed_like(X: jax.Array, problem: Problem) -> Problem:
     return replace(problem, targets=targets, offset=offset, weights=weights, row_data=row_data)
 
 
-def on_any_mesh(verb: Verb) -> Verb:
+def on_any_mesh[Verb: Callable[..., Any]](verb: Verb) -> Verb:
     """Under a transformation, run a verb with Explicit mesh axes turned into Auto ones."""
 
     @wraps(verb)

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+lazy from pandas import Interval
 
 from jlogreg import links, losses
 from jlogreg.boundary.assemble import Schema
@@ -85,8 +86,6 @@ def from_json(node: Any, arrays: dict[str, np.ndarray], link: Any) -> Any:
         case "scalar":
             return arrays.pop(content)[()]
         case "intervals":
-            from pandas import Interval
-
             ends, closed = from_json(content, arrays, link)
             return np.array([Interval(*pair, side) for pair, side in zip(ends.tolist(), closed, strict=True)], object)
         case "classes":

@@ -1,14 +1,11 @@
 """Axes, colours and text, shared by every plot."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from matplotlib import colormaps, pyplot
+lazy from matplotlib.axes import Axes
 
 # Users' names are text, never TeX.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -21,11 +18,7 @@ def one_axes(ax: Any) -> Axes:
 
 def panels(ax: Any, count: int, size: tuple[float, float] = (6.4, 4.6)) -> list[Axes]:
     """The user's axes, or a new figure of `count` panels of this size in inches."""
-    from matplotlib.axes import Axes
-
     if ax is None:
-        from matplotlib import pyplot
-
         rows = -(-count // 3)
         columns = -(-count // rows)
         figure = pyplot.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
@@ -41,8 +34,6 @@ def panels(ax: Any, count: int, size: tuple[float, float] = (6.4, 4.6)) -> list[
 
 def colours(count: int) -> list[Any]:
     """Distinct colours. None is grey, which stands for whatever has no label."""
-    from matplotlib import colormaps
-
     if count > 18:
         return [colormaps["turbo"](share) for share in np.linspace(0.05, 0.95, count)]
     strong = [0, 2, 4, 6, 8, 10, 12, 18, 16]

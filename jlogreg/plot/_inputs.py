@@ -1,7 +1,7 @@
 """Reading what is to be plotted. Every plot checks its input before it opens a figure."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,8 +9,7 @@ import numpy as np
 from jlogreg.boundary.arrays import traced
 from jlogreg.verbs.results.fit import Fit
 
-T = TypeVar("T")
-Several: TypeAlias = T | Sequence[T] | Mapping[Any, T]  # One, a list, or a dict by name.
+type Several[T] = T | Sequence[T] | Mapping[Any, T]  # One, a list, or a dict by name.
 
 
 def read_result(name: str, result: Any, leading: int, wanted: str) -> Fit:

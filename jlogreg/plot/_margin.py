@@ -1,16 +1,13 @@
 """Names in the right margin, each tied to the end of its curve."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.transforms import offset_copy
 
 from jlogreg.plot._canvas import LITERAL
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _FONT = 9  # Points.
 _PITCH = 1.6 * _FONT  # Leaves slack, since a layout engine may yet shrink the axes.
@@ -25,8 +22,6 @@ def capacity(ax: Axes) -> int:
 
 def name_ends(ax: Axes, names: Sequence[str], ends: np.ndarray, colours: Sequence[Any]) -> None:
     """`ends` holds a point `(x, y)` for each name. The limits of the axes must be final."""
-    from matplotlib.transforms import offset_copy
-
     low, high = ax.get_ylim()
     heights = _spread((ends[:, 1] - low) / (high - low), _PITCH / _height(ax))
     margin = offset_copy(ax.transAxes, ax.figure, x=_INDENT, units="points")  # type: ignore[arg-type]

@@ -1,13 +1,9 @@
 """The axis of C: logarithmic, with room for infinity and a count of the nonzero weights."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from matplotlib.axes import Axes
 
 
 def set_up(ax: Axes, x: np.ndarray) -> None:

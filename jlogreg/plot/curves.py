@@ -1,13 +1,12 @@
 """Losses and links as curves against the score."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from jlogreg import links as link_library
 from jlogreg import losses as loss_library
@@ -15,9 +14,6 @@ from jlogreg.boundary.arrays import as_numbers
 from jlogreg.boundary.precision import call_in
 from jlogreg.plot._canvas import colours, legend, one_axes
 from jlogreg.plot._inputs import Several, read_named
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _POINTS = 401
 

@@ -1,19 +1,16 @@
 """Estimates with their intervals."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib import ticker
+lazy from matplotlib.axes import Axes
 
 from jlogreg.boundary.keywords import check_flag
 from jlogreg.plot._canvas import LITERAL, colours, legend, panels
 from jlogreg.plot._inputs import read_names
 from jlogreg.verbs.inference.result import Inference, OddsRatios
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_INTERVALS = 300
 _LONGEST_NAME = 40
@@ -94,8 +91,6 @@ def _edges(values: np.ndarray, ratios: bool) -> np.ndarray:
 
 
 def _annotate(axes: Axes, table: Inference | OddsRatios, handles: list[Any], edges: np.ndarray) -> None:
-    from matplotlib import ticker
-
     classes, ratios = table.fit.classes.tolist(), isinstance(table, OddsRatios)
     if ratios:
         decades = np.ptp(np.log10(edges))

@@ -1,11 +1,10 @@
 """How well predictions rank the rows, and whether their probabilities come true."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from jlogreg.boundary.frames import check_aligned
 from jlogreg.boundary.keywords import check_count
@@ -17,9 +16,6 @@ from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.plot._inputs import Several, read_named, read_result
 from jlogreg.verbs.cross_validation.result import CrossValidation
 from jlogreg.verbs.results.fit import Fit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_CURVES = 30
 

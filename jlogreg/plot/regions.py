@@ -1,12 +1,11 @@
 """The predicted class over the plane of two features."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import narwhals as nw
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from jlogreg.boundary.arrays import as_array
 from jlogreg.boundary.features import refuse_non_finite
@@ -16,9 +15,6 @@ from jlogreg.boundary.types import PerRow, Table
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.plot._inputs import read_names, read_result
 from jlogreg.verbs.results.fit import Fit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _PIXELS = 400
 _STRIPS = 10  # A wide feature map of all pixels at once would fill the memory.

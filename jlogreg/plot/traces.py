@@ -1,22 +1,18 @@
 """How solvers approach the optimum."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from jlogreg.boundary.keywords import check_flag
 from jlogreg.boundary.precision import call_in
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.plot._inputs import Several, read_named, read_names, read_result
 from jlogreg.verbs.results.fit import Fit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MESH = 81
 

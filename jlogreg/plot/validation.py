@@ -1,17 +1,11 @@
 """Training and held-out scores against C."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from jlogreg.plot import _strengths
 from jlogreg.plot._canvas import LITERAL, colours, legend, one_axes
 from jlogreg.verbs.cross_validation.result import CrossValidation
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _LABELS = {"loss": "mean loss", "log_loss": "log loss", "error": "error rate", "brier": "Brier score", "auc": "AUC"}
 

@@ -1,11 +1,12 @@
 """Weights against C."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.collections import LineCollection
+lazy from matplotlib.patches import Patch
 
 from jlogreg.boundary.keywords import check_count
 from jlogreg.plot import _margin, _strengths
@@ -13,9 +14,6 @@ from jlogreg.plot._canvas import GREY, LITERAL, colours, legend, panels
 from jlogreg.plot._inputs import read_names, read_result
 from jlogreg.verbs.bootstrap.result import Bootstrap
 from jlogreg.verbs.results.fit import Fit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_PANELS = 30
 
@@ -107,8 +105,6 @@ def _draw(
     most: int,
     spread: tuple[np.ndarray, str] | None,
 ) -> None:
-    from matplotlib.collections import LineCollection
-
     x, finite = _strengths.positions(Cs), np.isfinite(Cs)
     # Diverged weights must not set the scale, unless there is nothing else to show.
     trusted = good if good.any() else np.isfinite(weights).all(1)
@@ -161,8 +157,6 @@ def _draw(
 
 def _shade(ax: Axes, x: np.ndarray, alone: np.ndarray, bands: np.ndarray, palette: list[Any]) -> Any:
     """Returns what stands for the bands in a legend."""
-    from matplotlib.patches import Patch
-
     for ends, colour in zip(bands.transpose(1, 2, 0), palette, strict=True):
         ax.fill_between(x, *np.where(alone, np.nan, ends), color=colour, alpha=0.15, linewidth=0, zorder=2)
         ax.vlines(x[alone], *ends[:, alone], color=colour, alpha=0.3, linewidth=4, zorder=2)

@@ -43,7 +43,7 @@ class Dense(Design):
     def principal(self) -> Axes | None:
         return self.axes
 
-    def last(self, features: int) -> "Dense":
+    def last(self, features: int) -> Dense:
         """The design of only so many features. In NumPy it is a view."""
         start = self.features - features
         return Dense(self.centre[start:], self.scale[start:], self.max_abs[start:], self.matrix[:, start:])
@@ -81,12 +81,12 @@ class Dense(Design):
     def columns(self, index: Any) -> Array:
         return self.matrix[:, index]
 
-    def sampled(self, stride: int) -> "Dense":
+    def sampled(self, stride: int) -> Dense:
         rows = self._runs(jax.lax.stop_gradient(self.matrix), stride, 0).astype(jnp.float32)
         # Without the barrier XLA transposes every row first.
         return replace(self, sample=jax.lax.optimization_barrier(rows).T, sample_stride=stride)
 
-    def with_axes(self, standardize: Any, leading: int) -> "Dense":
+    def with_axes(self, standardize: Any, leading: int) -> Dense:
         """The design with its principal axes. They ignore the rows' weights, so all refits share them."""
         fixed = jax.lax.stop_gradient(self)
         gram = jnp.einsum("np,nq->pq", fixed.matrix, fixed.matrix, precision=full_precision())

@@ -88,7 +88,7 @@ class Design:
         position[upper] = position.T[upper] = np.arange(len(upper[0]))
         return gram(hessian.matrices()[upper])[position].transpose(0, 2, 1, 3).reshape(m * width, m * width)
 
-    def sampled(self, stride: int) -> "Design":
+    def sampled(self, stride: int) -> Design:
         """The design with one row in `stride` set aside, for `on_sample` and `sample_gram`."""
         raise NotImplementedError
 

@@ -30,7 +30,7 @@ class Face(NamedTuple):
         """The part of a gradient that acts along the face: the transpose of `project`."""
         return self.free * gradient if self.projector is None else times(self.projector.T, gradient)
 
-    def is_close_to(self, other: "Face") -> Array:
+    def is_close_to(self, other: Face) -> Array:
         return (abs(self.key - other.key) <= _SIMILAR_KEYS * abs(other.key)).all()
 
 
@@ -68,10 +68,10 @@ class Nonsmooth(Protocol):
     def ratio_test(self, theta: Array, direction: Array) -> Array:
         """A length up to which a step is known to meet no kink."""
 
-    def exit_length(self, ray: "Ray", slope: Array, curvature: Array) -> Array:
+    def exit_length(self, ray: Ray, slope: Array, curvature: Array) -> Array:
         """The length at which a ray leaves its face, given the smooth part's slope and curvature along it."""
 
-    def projected_step(self, ray: "Ray", length: Array) -> tuple[Array, Array]:
+    def projected_step(self, ray: Ray, length: Array) -> tuple[Array, Array]:
         """Follow a ray, stopping weights at their kinks. Returns the point and its `subgradient`."""
 
     def is_straight(self, length: Array, exit_length: Array) -> Array:

@@ -61,7 +61,7 @@ class Problem:
     finite_at_zero: bool = static(True)  # Known of the loss.
     one_vs_rest: bool = static(False)  # It stands for a binary problem per class. Solvers see those one by one.
 
-    def prepared(self) -> "Problem":
+    def prepared(self) -> Problem:
         """Fill in the fields that follow from the others."""
         units = 1 / self.design.scale
         if self.standardize is not None:
@@ -86,7 +86,7 @@ class Problem:
         residuals = self.evaluate_rows(jnp.broadcast_to(self.shift_probe[:, :1], self.targets.shape))[1]
         return abs(residuals.sum(0)).sum() <= 100 * self.eps * abs(residuals).sum()
 
-    def extended(self) -> "Problem":
+    def extended(self) -> Problem:
         """The problem on the extension of its loss, if it has one.
 
         Under the log or identity link nothing keeps a positive row from p = 1, where the loss ends. Steps would jam
@@ -96,20 +96,20 @@ class Problem:
             return self
         return replace(self, loss=self.extended_loss, extended_loss=None, confined_loss=self.loss)
 
-    def without_loss(self) -> "Problem":
+    def without_loss(self) -> Problem:
         """The problem for code that gets the loss's derivatives as arrays, and so is the same for every loss."""
         blank = Loss(cast(Any, None), convex=self.loss.convex)
         return replace(self, loss=blank, row_data=None, extended_loss=None, confined_loss=None)
 
-    def at(self, C: Array) -> "Problem":
+    def at(self, C: Array) -> Problem:
         return replace(self, strength=jnp.where(C > 0, 1 / C, jnp.nan))
 
-    def of_class(self, index: Any) -> "Problem":
+    def of_class(self, index: Any) -> Problem:
         """The binary problem of one class against the rest."""
         offset = None if self.offset is None else self.offset[index][None]
         return replace(self, targets=self.targets[index][None], offset=offset, one_vs_rest=False)
 
-    def first_part(self) -> "Problem":
+    def first_part(self) -> Problem:
         """A problem of the kind that a solver will see."""
         return self.of_class(0) if self.one_vs_rest else self
 

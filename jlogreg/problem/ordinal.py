@@ -20,7 +20,7 @@ class Thresholds(Design):
     inner: Design
 
     @staticmethod
-    def over(inner: Design, count: int) -> "Thresholds":
+    def over(inner: Design, count: int) -> Thresholds:
         columns = np.minimum(np.arange(inner.features + count), inner.features)
         return Thresholds(inner.centre, inner.scale, inner.max_abs[columns], inner, resolution=inner.resolution)
 

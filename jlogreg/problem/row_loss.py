@@ -35,7 +35,7 @@ class RowLoss(NamedTuple):
         second = jax.grad(lambda z, *row: jax.grad(self._of_row)(z, *row)[0])
         return Partial(jnp.multiply, weighted(self._by_row(second, scores)))
 
-    def table(self, scores: Array) -> "Table":
+    def table(self, scores: Array) -> Table:
         def of_row(z: Array, *row: Any) -> Table:
             (loss, slopes), linear = jax.linearize(lambda z: jax.value_and_grad(self._of_row)(z, *row), z)
             return Table(loss, slopes, jax.vmap(linear)(np.eye(len(z), dtype=z.dtype))[1])

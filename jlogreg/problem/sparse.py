@@ -31,7 +31,7 @@ class Pieces:
         total = jax.ops.segment_sum(sums, self.owners, self.rows, indices_are_sorted=True, mode="promise_in_bounds")
         return total[None] if len(vectors) == 1 else total.T
 
-    def squared(self) -> "Pieces":
+    def squared(self) -> Pieces:
         return replace(self, values=self.values**2)
 
 

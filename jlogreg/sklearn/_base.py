@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     y: np.ndarray
     weights: Any
 
-    def take(self, index: Any) -> "Rows":
+    def take(self, index: Any) -> Rows:
         return Rows(self.X[index], self.y[index], None if self.weights is None else self.weights[index])
 
 

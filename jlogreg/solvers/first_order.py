@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
+lazy import optax
 
 from jlogreg._jax.staging import stage
 from jlogreg._terms import parameter, static
@@ -170,8 +171,6 @@ def _normalized_step(length: Array, problem: Problem, parameters: Parameters, st
 
 
 def _optax_step(optimiser: Any, problem: Problem, parameters: Parameters, state: Any) -> tuple[Parameters, Any]:
-    import optax  # Whoever passes an optimiser has paid for this import; others need not.
-
     objective = _objective(problem)
     stored = [optax.tree.get_all_with_path(state, name) for name in ("value", "grad")]
     if all(len(found) == 1 and found[0][1] is not None for found in stored):

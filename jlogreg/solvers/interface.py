@@ -111,7 +111,7 @@ class Solver:
         """Whether it would ignore a nonsmooth penalty or a bound."""
         return False
 
-    def _staged(self, outline: Callable[[], Problem]) -> "Solver":
+    def _staged(self, outline: Callable[[], Problem]) -> Solver:
         """Freeze whatever the solver closes over, before it is compiled. `outline()` has the problem's shapes."""
         return self
 

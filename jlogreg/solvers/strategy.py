@@ -115,7 +115,7 @@ class Strategy:
     continuation: bool  # Starts are predicted from the solved Cs.
 
     reduction: Literal["working_set", "row_space"] | None
-    reduced: "Strategy | None"  # For the smaller problem. Its traits give the width, and the Cs in one round.
+    reduced: Strategy | None  # For the smaller problem. Its traits give the width, and the Cs in one round.
 
     # These matter only in a plain call.
     stepwise: bool  # Python runs the loops, so it can show progress and be interrupted.

@@ -25,18 +25,18 @@ class Batch:
     shape: tuple[int, ...] = static(())
     mapped: tuple[tuple[bool, ...], ...] = static(())  # For each axis, which leaves have it.
 
-    def over(self, values: Any, function: Callable[[Any, Any], Any]) -> "Batch":
+    def over(self, values: Any, function: Callable[[Any, Any], Any]) -> Batch:
         """Add a last axis, the first of `values`. The members become `function(member, value)`."""
         old, new = (len(jax.tree.leaves(tree)) for tree in (self.stacked, values))
         mapped = *(flags + (False,) * new for flags in self.mapped), (False,) * old + (True,) * new
         pairs = Batch((self.stacked, values), (*self.shape, len(jax.tree.leaves(values)[0])), mapped)
         return pairs.map(lambda pair: function(*pair))
 
-    def within(self, size: int, mapped: Any) -> "Batch":
+    def within(self, size: int, mapped: Any) -> Batch:
         """Declare a first axis, which the leaves that the pytree `mapped` marks already have."""
         return Batch(self.stacked, (size, *self.shape), (tuple(jax.tree.leaves(mapped)), *self.mapped))
 
-    def map(self, function: Callable[[Any], Any]) -> "Batch":
+    def map(self, function: Callable[[Any], Any]) -> Batch:
         """The batch of `function(member)`."""
         if not self.shape:
             return Batch(function(self.stacked))
@@ -53,7 +53,7 @@ class Batch:
         each = jax.vmap(lambda leaves, *own: self._inner(leaves).apply(function, *own), axes, axis_size=self.shape[0])
         return each(self._leaves, *arrays)
 
-    def take(self, indices: Sequence[Any]) -> "Batch":
+    def take(self, indices: Sequence[Any]) -> Batch:
         """Index each axis with a scalar, or with a vector that becomes the one axis of the result."""
         shape = jnp.broadcast_shapes((), *map(np.shape, indices))
         own = [[i for i, flags in zip(indices, self.mapped, strict=True) if flags[k]] for k in range(len(self._leaves))]
@@ -77,5 +77,5 @@ class Batch:
     def _unflatten(self) -> Callable[[Any], Any]:
         return partial(jax.tree.unflatten, jax.tree.structure(self.stacked))
 
-    def _inner(self, leaves: list[Any]) -> "Batch":
+    def _inner(self, leaves: list[Any]) -> Batch:
         return Batch(self._unflatten(leaves), self.shape[1:], self.mapped[1:])

@@ -36,7 +36,7 @@ class Hessian(NamedTuple):
         of_loss = inner(scores, self.of_scores(scores))
         return of_loss + (change * self.of_penalty(change)).sum()
 
-    def preconditioned(self, preconditioner: Preconditioner, theta: Array) -> "Hessian":
+    def preconditioned(self, preconditioner: Preconditioner, theta: Array) -> Hessian:
         """Add the preconditioner, and what the nonsmooth term contributes on its face at `theta`."""
         hessian, face = self._replace(precondition=partial(preconditioner.solve, self.problem)), preconditioner.face
         if face is None:

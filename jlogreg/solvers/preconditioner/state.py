@@ -73,14 +73,14 @@ class Preconditioner(NamedTuple):
         when_fresh = jnp.where(rough, strategy.exact_build_cost + _GRACE_WHEN_ROUGH, limit)
         return jnp.where(fresh, when_fresh, jnp.minimum(when_fresh, strategy.build_cost + _GRACE_WHEN_STALE))
 
-    def expired(self, flag: Array) -> "Preconditioner":
+    def expired(self, flag: Array) -> Preconditioner:
         """Have it rebuilt before its next use, where the flag is set."""
         return self._replace(extra_iterations=jnp.where(flag, np.inf, self.extra_iterations))
 
-    def for_next_fit(self, expires: Array) -> "Preconditioner":
+    def for_next_fit(self, expires: Array) -> Preconditioner:
         return self.expired(expires)._replace(factorisations=jnp.zeros_like(self.factorisations))
 
-    def after_solve(self, iterations: Array, exhausted: Array, fresh: Array) -> "Preconditioner":
+    def after_solve(self, iterations: Array, exhausted: Array, fresh: Array) -> Preconditioner:
         extra = self.expired(exhausted).extra_iterations + jnp.maximum(iterations - 1, 0)
         # Only a ridge holds collinear columns, such as every level of a category. float32 may not resolve it.
         unresolved = ~self.full_rank & (self.built_at.penalty[:, :-1] > 0).all()

@@ -42,7 +42,7 @@ class Subproblem(NamedTuple):
     rounding: Array
 
     @staticmethod
-    def at(problem: Problem, theta: Array, gradient: Array, diagonal: Array, **matrix: Any) -> "Subproblem":
+    def at(problem: Problem, theta: Array, gradient: Array, diagonal: Array, **matrix: Any) -> Subproblem:
         nonsmooth = problem.nonsmooth
         rounding = _ROUNDINGS * problem.eps * (abs(nonsmooth.value(theta)) + abs(gradient * theta).sum())
         steps = nonsmooth.valid_steps(1 / diagonal)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy import special
 
 from jlogreg.boundary.arrays import as_numbers
 from jlogreg.boundary.caller import warn
@@ -97,8 +98,6 @@ class Bootstrap(display.Printed):
 
         tail = (1 - level) / 2
         if self.unit == "clusters":
-            from scipy import special
-
             # Percentiles are as narrow as if the variance were known, and had been divided by n and not n - 1.
             dof = self.n_units - 1
             tail = special.ndtr(special.stdtrit(dof, tail) * (self.n_units / dof) ** 0.5)

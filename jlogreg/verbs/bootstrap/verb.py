@@ -1,7 +1,5 @@
 """`bootstrap`."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

@@ -52,7 +52,7 @@ class LeaveOneOut(NamedTuple):
     own_factors: np.ndarray  # Each row's class weight in the fit that lacks it.
 
     @staticmethod
-    def of(task: Task, units: Units) -> "LeaveOneOut":
+    def of(task: Task, units: Units) -> LeaveOneOut:
         problem = jax.device_put(task.problem)
         problems = [problem.of_class(k) for k in range(problem.n_scores)] if problem.one_vs_rest else [problem]
         columns = column_reader(problem.design, len(units.weights))

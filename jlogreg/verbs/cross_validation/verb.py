@@ -1,7 +1,5 @@
 """`cross_validate`."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace

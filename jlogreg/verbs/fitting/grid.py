@@ -1,7 +1,5 @@
 """A range of C that suits the data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """`fit_batches`: an optax optimiser on minibatches, judged on all the rows like any other solver."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The objective as a plain function, for users' own derivatives and loops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`fit`, `path` and `trace`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jax.typing import ArrayLike

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy import special
 
 from jlogreg.verbs.inference.surface import Surface
 from jlogreg.verbs.results import display
@@ -24,8 +25,6 @@ class ChiSquared(display.Printed):
 
     @property
     def p(self) -> float:
-        from scipy import special
-
         if np.isinf(self.dof):
             return float(special.chdtrc(self.df, self.statistic))
         left = self.dof - self.df + 1
@@ -56,7 +55,7 @@ class Span:
     offset: np.ndarray | None
 
     @staticmethod
-    def of(surface: Surface) -> "Span":
+    def of(surface: Surface) -> Span:
         problem, live = surface.problem, surface.weights > 0
         columns = surface.coordinates.columns[live]
         columns = np.c_[columns, np.ones(len(columns))] if surface.coordinates.n_levels else columns
@@ -65,7 +64,7 @@ class Span:
         offset = None if problem.offset is None else np.asarray(problem.offset)[:, live]
         return Span(hashlib.sha256(data.tobytes()).hexdigest(), projection, offset)
 
-    def contains(self, other: "Span") -> bool:
+    def contains(self, other: Span) -> bool:
         remainder = _arbitrary(len(self.projection)) - self.projection
         moved = np.atleast_2d(
             (0 if self.offset is None else self.offset) - (0 if other.offset is None else other.offset)

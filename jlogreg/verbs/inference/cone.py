@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+lazy from scipy.optimize import linprog
 
 from jlogreg.verbs.inference.coordinates import Coordinates, row_lengths
 
@@ -32,7 +33,7 @@ class Margins:
     lengths: np.ndarray
 
     @staticmethod
-    def of(coordinates: Coordinates, present: np.ndarray, multiclass: str) -> "Margins":
+    def of(coordinates: Coordinates, present: np.ndarray, multiclass: str) -> Margins:
         """`present` is `(K, n)`, and marks the classes that each row has."""
         count = len(present)
         own, rows = np.nonzero(present)
@@ -51,7 +52,7 @@ class Margins:
                 plus, minus, rows = own[~same], other[~same], rows[~same]
         return Margins(coordinates, rows, plus, minus, row_lengths(coordinates.columns)[rows])
 
-    def on(self, coordinates: Coordinates) -> "Margins":
+    def on(self, coordinates: Coordinates) -> Margins:
         return replace(self, coordinates=coordinates, lengths=row_lengths(coordinates.columns)[self.rows])
 
     def __call__(self, beta: np.ndarray) -> np.ndarray:
@@ -152,16 +153,12 @@ class Cone:
 
 def _in_unit_cube(gain: np.ndarray, matrix: np.ndarray, floor: np.ndarray) -> np.ndarray | None:
     """Maximise `gain @ beta` subject to `matrix @ beta >= floor`."""
-    from scipy.optimize import linprog
-
     found = linprog(-gain, -matrix, -floor, bounds=(-1, 1), options=_HIGHS)
     return found.x if found.success else None
 
 
 def _least_norm(cost: np.ndarray, allowed: np.ndarray, matrix: np.ndarray, floor: np.ndarray) -> np.ndarray | None:
     """Minimise `cost @ abs(beta)` likewise, with only the `allowed` entries other than 0."""
-    from scipy.optimize import linprog
-
     if not allowed.any():
         return None
     matrix, beta = matrix[:, allowed], np.zeros(len(allowed))

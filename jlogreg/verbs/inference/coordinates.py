@@ -77,7 +77,7 @@ class Coordinates(LinearMap):
     basis: np.ndarray
 
     @staticmethod
-    def of(task: Task, columns: np.ndarray, sharing: Sharing, mean: np.ndarray, basis: np.ndarray) -> "Coordinates":
+    def of(task: Task, columns: np.ndarray, sharing: Sharing, mean: np.ndarray, basis: np.ndarray) -> Coordinates:
         """`mean` and `basis` act on the design's columns."""
         centre, scale = np.asarray(task.problem.design.centre), np.asarray(task.problem.design.scale)
         return Coordinates((columns - mean) @ basis, sharing, centre + mean * scale, basis / scale[:, None])

@@ -40,7 +40,7 @@ class Study(NamedTuple):
     surface: Surface
 
     @staticmethod
-    def of(task: Task, model: Model, C: np.ndarray) -> "Study":
+    def of(task: Task, model: Model, C: np.ndarray) -> Study:
         problem, intercept, penalised = task.problem, bool(model.fit_intercept), bool(np.isfinite(C))
         classes, rows, width = len(task.schema.classes.values), len(problem.weights), problem.design.features
         size = width * problem.theta_shape[0] + classes

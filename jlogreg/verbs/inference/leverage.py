@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy import sparse
 
 from jlogreg.boundary import limits
 from jlogreg.verbs.inference.coordinates import Coordinates
@@ -83,7 +84,7 @@ def adjust(
         else:
             blocks = np.concatenate(own.swapaxes(1, 2) @ own)
             concentration += blocks.T @ blocks
-            B[index] = list(map(_by_quadrature, own, variances))
+            B[index] = list(map(_by_quadrature, own, variances, strict=True))
     corrections = np.add.reduceat((B - Z) * e[:, None], starts)
     return Adjusted(corrections, np.array([_satterthwaite(Z, b, starts) for b in contrasts.T @ B.T]), concentration)
 
@@ -130,8 +131,6 @@ def _by_quadrature(Z: np.ndarray, v: np.ndarray) -> np.ndarray:
 @np.errstate(invalid="ignore")
 def _satterthwaite(Z: np.ndarray, b: np.ndarray, starts: np.ndarray) -> float:
     """`trace(S)^2 / |S|^2`, where `S` is the covariance of the clusters' terms `b'e` if the model holds."""
-    from scipy import sparse
-
     own, fitted = np.add.reduceat(b**2, starts), sparse.csr_array((b, np.arange(len(b)), np.r_[starts, len(b)])) @ Z
     shared, gram = (fitted**2).sum(1), fitted @ fitted.T if len(fitted) < Z.shape[1] else fitted.T @ fitted
     return (own - shared).sum() ** 2 / ((own * (own - 2 * shared)).sum() + (gram**2).sum())

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.linalg import blas, lapack
 
 _LEAST_PIVOT = 1e-12  # Of a matrix with a diagonal of 1. Less is rounding.
 
@@ -14,8 +15,6 @@ class Inverse(NamedTuple):
 
 def partial_inverse(matrix: np.ndarray) -> Inverse:
     """Over as many parameters as are needed, by pivoted Cholesky. The rest, such as a duplicate column's, are held."""
-    from scipy.linalg import lapack
-
     scale = np.where(matrix.diagonal() > 0, matrix.diagonal(), np.inf) ** -0.5
     factor, order, rank, _ = lapack.dpstrf(matrix * scale * scale[:, None], tol=_LEAST_PIVOT)
     root, kept = np.zeros((len(matrix), rank)), order[:rank] - 1
@@ -37,8 +36,6 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray | None:
 
 def matmul(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """By SciPy's BLAS, like the inverses. Taking turns with NumPy's, their idle threads make both ten times slower."""
-    from scipy.linalg import blas
-
     # BLAS reads columns, so a matrix that is stored by row goes in as its own transpose.
     a, b = (matrix if matrix.flags.f_contiguous else matrix.T for matrix in (second.T, first.T))
     return blas.dgemm(1.0, a, b, trans_a=not second.T.flags.f_contiguous, trans_b=not first.T.flags.f_contiguous).T

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+lazy from scipy import sparse
 
 from jlogreg._compiled.cache import compiled
 from jlogreg.boundary import limits
@@ -80,7 +81,6 @@ class LinearMap:
 
     def rmatvec_by_group(self, by_score: np.ndarray, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """`(groups, size)`. Column `i` of `by_score` belongs to the row `rows[i]` and is added to `groups[i]`."""
-        from scipy import sparse
 
         def summing(values: np.ndarray) -> sparse.csr_array:
             return sparse.csr_array((values, (groups, rows)), shape=(groups.max() + 1, len(self.columns)))

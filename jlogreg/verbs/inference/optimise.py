@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy import optimize
 
 Evaluate = Callable[[np.ndarray], tuple[float, np.ndarray]]
 Whitening = Callable[[np.ndarray], np.ndarray | None]  # A root of the inverse Hessian at a point, if there is one.
@@ -51,8 +52,6 @@ def descend(
 def _round(
     evaluate: Evaluate, start: _Point, root: np.ndarray, decrement: float, goal: float, limit: int
 ) -> tuple[_Point, int]:
-    from scipy import optimize
-
     basis = root * np.sqrt(decrement)  # The Newton step has length 1, which is what SciPy tries first.
     accepted = trial = start, 0.0  # A point, and its height above the start.
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from scipy import special
 
 from jlogreg._compiled.cache import compiled
 from jlogreg.boundary import limits
@@ -30,7 +31,7 @@ class ScoreErrors:
     slopes: np.ndarray  # (m, p, r), or (1, p, r) where the scores share their weights.
 
     @staticmethod
-    def of(coordinates: Coordinates, root: np.ndarray) -> "ScoreErrors":
+    def of(coordinates: Coordinates, root: np.ndarray) -> ScoreErrors:
         """From a factor of the covariance of the free parameters."""
         (levels, vectors), sharing = coordinates.split(root.T), coordinates.sharing
         slopes = sharing.slopes[: len(sharing.coef)] @ vectors @ coordinates.basis.T
@@ -117,8 +118,6 @@ def probability_intervals(
 
 def critical_value(level: Any, dof: np.ndarray | None = None) -> Any:
     """The multiple of its error that an interval reaches: of the normal distribution, or Student's."""
-    from scipy import special
-
     if isinstance(level, bool) or not isinstance(level, int | float | np.integer | np.floating):
         raise TypeError(f"level must be a number, but it is {level!r}.")
     if not 0 < level < 1:
@@ -132,8 +131,6 @@ def _by_delta_method(
     p: np.ndarray, jacobian: np.ndarray, uncertainty: Uncertainty, X: Any, level: float
 ) -> list[np.ndarray]:
     """On the log-odds of each class against the rest, which keeps the interval within (0, 1)."""
-    from scipy import special
-
     others = 1 - np.eye(p.shape[1])  # Summing the others keeps the digits that 1 - p would lose.
     rest = p @ others
     slopes = jacobian / p[..., None] - others @ jacobian / rest[..., None]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy from scipy import optimize
 
 from jlogreg.verbs.inference.firth import Firth
 from jlogreg.verbs.inference.linear_algebra import inverse_root
@@ -95,8 +96,6 @@ class _Profile:
 
     def crossing(self, quantile: float, inside: float, beta: np.ndarray) -> tuple[float, np.ndarray]:
         """Where the profile reaches the cutoff, beyond a point `beta` at the distance `inside`, and the point there."""
-        from scipy import optimize
-
         solved = {inside: self._held(beta, inside, _PRECISE)}
 
         def towards(target: float) -> float:

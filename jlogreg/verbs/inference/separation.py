@@ -1,7 +1,5 @@
 """`separation`: whether maximum likelihood has no finite answer, and why."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,13 +1,12 @@
 """`infer`: estimates with their standard errors, intervals and tests."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
+lazy from scipy import special
 
 from jlogreg.boundary import frames
 from jlogreg.boundary.assemble import Task, read_C, read_start, read_task
@@ -121,8 +120,6 @@ def _check_inside_bounds(task: Task, fit: Fit) -> None:
 
 
 def _tabulate(study: Study, request: Request, objective: Surface | Firth, fit: Fit, beta: np.ndarray) -> Inference:
-    from scipy import special
-
     surface, coordinates, intercept = study.surface, study.surface.coordinates, bool(study.model.fit_intercept)
     names = tuple(summary.estimates_by_term(fit)[0][0 if intercept else 1 :])
     estimate = _terms(fit, np.atleast_2d(fit.coef), np.atleast_1d(fit.intercept), intercept)

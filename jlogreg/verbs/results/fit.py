@@ -1,7 +1,5 @@
 """A fitted model, or many of them along leading axes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar

@@ -34,7 +34,7 @@ class Predictor(NamedTuple):
     call: Call
 
     @staticmethod
-    def of(fit: Any, call: Call) -> "Predictor":
+    def of(fit: Any, call: Call) -> Predictor:
         return Predictor(fit.coef, fit.intercept, fit.link, fit.schema, call)
 
     @property

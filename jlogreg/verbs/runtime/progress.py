@@ -4,6 +4,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+lazy from tqdm import tqdm
+
 _QUIET_SECONDS = 2.0
 
 
@@ -45,8 +47,6 @@ class Progress:
 
 
 def _bar(total: int | None, done: int, description: str, show: bool) -> Any:
-    from tqdm import tqdm  # The text bar needs no widgets in Jupyter.
-
     return tqdm(
         total=total,
         initial=done,
