@@ -60,11 +60,14 @@ def principal_axes(matrix: Array, gram: Array, scale: Array, standardize: Array 
 
     lengths = jnp.linalg.norm(vectors * units[:, None], axis=0)
     forward, backward = vectors * units[:, None] / lengths, (vectors / units[:, None] * lengths).T
-    last = np.eye(1, count + 1, count)
-    forward = jnp.block([[forward, jnp.zeros((count, 1))], [-_times(mean, forward)[None], last[:, -1:]]])
-    backward = jnp.block([[backward, jnp.zeros((count, 1))], [mean[None], last[:, -1:]]])
+    forward = _with_intercept(forward, -_times(mean, forward))
+    backward = _with_intercept(backward, mean)
     rotated = _times(matrix.astype(np.float32), forward.astype(np.float32))
     return Axes(forward, jax.lax.optimization_barrier(forward.T), backward**2, rotated**2, rotated[:, -leading:])
+
+
+def _with_intercept(matrix: Array, last_row: Array) -> Array:
+    return jnp.pad(jnp.vstack([matrix, last_row]), ((0, 0), (0, 1))).at[-1, -1].set(1)
 
 
 def _times(left: Array, right: Array) -> Array:
