@@ -113,7 +113,8 @@ class LogisticRegressionCV(Classifier):
         for_splitter, for_scorer = self._routed(sample_weight, params)
         rows, ratios = self._read(X, y, sample_weight), [None] if self.l1_ratios is None else list(self.l1_ratios)
         groups, splits = for_splitter.get("groups"), self.cv
-        if not self._splits_itself(rows.y, groups):
+        # With a count, scikit-learn's splitter would ignore the groups.
+        if not (isinstance(splits, str) or (self._own_scoring and groups is not None and _is_count(splits))):
             groups, splits = None, list(self._splitter(rows.y, groups).split(rows.X, rows.y, **for_splitter))
         searches, Cs = [], self._grid()
         for ratio in ratios:
@@ -169,16 +170,12 @@ class LogisticRegressionCV(Classifier):
         self._refuse_unrouted(params)
         return {} if groups is None else {"groups": np.asarray(groups)}, weights
 
-    def _splits_itself(self, y: np.ndarray, groups: Any) -> bool:
-        """With a count, scikit-learn's splitter would ignore groups, and refuse classes that are all smaller."""
-        if not (self._own_scoring and _is_count(self.cv)):
-            return isinstance(self.cv, str)
-        return groups is not None or int(np.unique_counts(y).counts.max()) < (self.cv or 5)
-
     def _splitter(self, y: np.ndarray, groups: Any) -> Any:
         if groups is not None and _is_count(self.cv):
             return StratifiedGroupKFold(self.cv or 5)
-        return check_cv(self.cv, y, classifier=True)
+        # Stratified folds need a class with a row for each, so the default asks for no more.
+        count = int(np.clip(np.unique_counts(y).counts.max(), 2, 5))
+        return check_cv(count if self.cv is None else self.cv, y, classifier=True)
 
     def _get_scorer(self) -> Any:
         """One by name is told the classes, since a fold may lack some."""
