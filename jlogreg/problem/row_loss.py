@@ -14,6 +14,7 @@ from jlogreg.problem.score_hessian import Operator
 
 # Losses written with `abs` and `maximum` have the wrong derivative at exactly 0, where a cold start sits.
 OFF_THE_KINK = 1e-30
+_MANY_SCORES = 16  # So many fill a vector. With the rows first, `vmap` then has nothing to transpose within the loss.
 
 
 class RowLoss(NamedTuple):
@@ -49,7 +50,9 @@ class RowLoss(NamedTuple):
     def _by_row(self, function: Callable[..., Any], scores: Array) -> Any:
         # XLA would otherwise lift every function of the targets out of the loops, and store each for every row.
         scores, targets = jax.lax.optimization_barrier((scores, self.targets))
-        return jax.vmap(function, in_axes=(1, 1, 0), out_axes=-1)(scores, targets, self.row_data)
+        if len(scores) < _MANY_SCORES:
+            return jax.vmap(function, in_axes=(1, 1, 0), out_axes=-1)(scores, targets, self.row_data)
+        return jax.vmap(function, out_axes=-1)(scores.T, targets.T, self.row_data)
 
 
 class Table(NamedTuple):
