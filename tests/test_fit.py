@@ -194,3 +194,14 @@ def test_verbs_show_and_document_every_keyword():
     for verb in jl.fit, jl.path, jl.trace, jl.grid, jl.objective:
         assert {"link", "sample_weight", "tol"} < set(inspect.signature(verb).parameters)
         assert all(name in verb.__doc__ for name in list(inspect.signature(verb).parameters)[5:])
+
+
+@pytest.mark.slow
+def test_twenty_classes_match_scikit_learn_and_can_be_ordered():
+    rows, labels = table(600)[0], np.arange(600) % 20
+    rows = rows + labels[:, None] / 20
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(rows, labels)
+    assert_same_model(jl.fit(rows, labels, tol=1e-13), (theirs.coef_, theirs.intercept_), 1e-5)
+    ordered = jl.fit(rows, labels, multiclass="ordinal", tol=1e-13).check()
+    likelihood = np.log(ordered.predict_proba(rows)[np.arange(600), labels]).sum()
+    assert ordered.objective == pytest.approx(ordered.coef @ ordered.coef / 2 - likelihood)
