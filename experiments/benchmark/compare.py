@@ -27,10 +27,14 @@ def launch(python: str, script: str, *arguments: Any, threads: int | None = None
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def python_for(peer: str, peers_python: str) -> str:
+    return peers_python if peer in ("adelie", "glum") else sys.executable
+
+
 def race(peers: list[str], file: Path, peers_python: str, limit: float = 45) -> dict[tuple[str, int], float]:
     """The seconds of each peer and thread count that was accurate, and not far behind an earlier one."""
     times: dict[tuple[str, int], float] = {}
-    for python, group in groupby(peers, lambda peer: peers_python if peer in ("adelie", "glum") else sys.executable):
+    for python, group in groupby(peers, lambda peer: python_for(peer, peers_python)):
         named = list(group)
         for threads in sorted({count for peer in named for count in thread_counts(peer)}):
             entrants = [peer for peer in named if threads in thread_counts(peer)]

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import table
 import timing
-from compare import launch, race
+from compare import launch, python_for, race
 from peers import GAP, peers_for, save
 from workloads import L2_GRID, Workload, synthetic
 
@@ -83,7 +83,7 @@ def show_row(name: str, peers_python: str, file: Path) -> None:
     (peer, threads), total = min(times, key=times.__getitem__), 0.0
     for part, least in zip(job.parts, best, strict=True):
         save(part, least, file)
-        python = peers_python if peer in ("adelie", "glum") else sys.executable
+        python = python_for(peer, peers_python)
         total += launch(python, "peers.py", file, threads, 60, peer, threads=threads)[peer]
     ours = launch(sys.executable, "resampling.py", "--time", name)
     table.show(name, ours["seconds"], ours["first"], total, peer.removeprefix("scikit-learn "))

@@ -14,7 +14,7 @@ REAL = {
     "Caravan": ("ISLR", "Caravan", "Purchase"),  # 5,822 x 85, with rare levels.
     "cells": ("modeldata", "cells", "class", "case"),  # 2,019 x 56, collinear.
     "loans": ("modeldata", "lending_club", "Class"),  # 9,857 x 119, dummies and heavy tails.
-    "attrition": ("modeldata", "attrition", "Attrition"),  # 1,470 x 75, mostly dummies.
+    "attrition": ("modeldata", "attrition", "Attrition"),  # 1,470 x 71, mostly dummies.
     "Alzheimer": ("modeldata", "ad_data", "Class"),  # 333 x 135, separable.
     "diamonds": ("ggplot2", "diamonds", "cut"),  # 53,940 x 22, with outliers.
     "email": ("openintro", "email", "spam", "time"),  # 3,921 x 22, with skewed counts.
